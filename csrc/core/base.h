@@ -1,0 +1,54 @@
+/* What lets the files of core/ compile both as C11 and as CUDA. */
+#ifndef TD_CORE_BASE_H
+#define TD_CORE_BASE_H
+
+#include <float.h>
+#include <math.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <string.h>
+
+#include "tokendraw.h"
+
+/* TD_RULE: a pure function, for host and device. TD_INLINE and TD_APART: run by a back end's team,
+ * the first always inlined and the second never, which keeps rare branches out of the hot code. */
+#ifdef __CUDACC__
+#define TD_RULE static __host__ __device__ __forceinline__
+#define TD_INLINE static __device__ __forceinline__
+#define TD_APART static __device__ __noinline__
+#else
+#define TD_RULE static inline __attribute__((always_inline, unused))
+#define TD_INLINE TD_RULE
+#define TD_APART static __attribute__((noinline, unused))
+#endif
+
+#define TD_MIN(a, b) ((a) < (b) ? (a) : (b))
+#define TD_MAX(a, b) ((a) > (b) ? (a) : (b))
+
+#define TD_GROUP 64 /* tokens that share a first arrival, and an entry of the summary */
+
+TD_RULE uint32_t td_float_bits(float x) {
+    uint32_t bits;
+    memcpy(&bits, &x, sizeof bits);
+    return bits;
+}
+
+TD_RULE float td_bits_float(uint32_t bits) {
+    float x;
+    memcpy(&x, &bits, sizeof x);
+    return x;
+}
+
+TD_RULE uint64_t td_double_bits(double x) {
+    uint64_t bits;
+    memcpy(&bits, &x, sizeof bits);
+    return bits;
+}
+
+TD_RULE double td_bits_double(uint64_t bits) {
+    double x;
+    memcpy(&x, &bits, sizeof x);
+    return x;
+}
+
+#endif
