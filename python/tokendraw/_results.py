@@ -1,0 +1,35 @@
+"""What a call gives back besides plain tokens: a result with logprobs, and two warnings."""
+
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Draw:
+    """Tokens with their logprobs, as arrays of the input's library and on its device.
+
+    Read the fields by name. A `Draw` does not unpack, so that it can gain fields.
+
+    Attributes:
+        tokens: The tokens, as without `logprobs`.
+        logprob: ln of each token's chance, float32, in the shape of `tokens`.
+        top_ids: The `logprobs` best tokens of each row in rank order, padded with -1.
+        top_logprobs: Their logprobs, padded with -inf.
+        support: How many tokens each row's distribution has.
+        entropy: The entropy of that distribution, in nats.
+    """
+
+    tokens: Any
+    logprob: Any
+    top_ids: Any
+    top_logprobs: Any
+    support: Any
+    entropy: Any
+
+
+class SeedReuseWarning(UserWarning):
+    """A loop passes one integer seed and no `step`, so every position gets the same noise."""
+
+
+class BadRowWarning(RuntimeWarning):
+    """An earlier call on a GPU met a bad row, and gave token -1 for it."""
