@@ -1,0 +1,324 @@
+"""Checks the arguments of a call, and deals them out to its rows."""
+
+import math
+import secrets
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ._rules import FILTERS, FILTERS_THAT_KEEP_TIES, Integers, Row, Singles
+
+Array = NDArray[Any]
+Shape = tuple[int, ...]
+
+MAX_TOKENS = 2**31
+MAX_ITEMS = 2**24
+MAX_STEP = 2**32 - 1
+INT64_MAX = 2**63 - 1
+
+
+# One value
+
+
+def number(name: str, value: object) -> int | float:
+    if isinstance(value, (np.generic, np.ndarray)) and value.ndim == 0:
+        value = value.item()
+    if isinstance(value, bool) or not isinstance(value, (int, float)):
+        raise TypeError(f"{name} is {value!r}; pass a number")
+    if isinstance(value, float) and math.isnan(value):
+        raise ValueError(f"{name} is nan; pass a number")
+    return value
+
+
+def real(name: str, value: object) -> float:
+    return float(np.float32(number(name, value)))
+
+
+def finite(name: str, value: object) -> float:
+    if math.isinf(rounded := real(name, value)):
+        raise ValueError(f"{name} is {value}; pass a number that is finite in float32")
+    return rounded
+
+
+def positive(name: str, value: object) -> float:
+    if (rounded := finite(name, value)) <= 0:
+        raise ValueError(f"{name} is {value}; pass a number above 0 (1 is off)")
+    return rounded
+
+
+def whole(name: str, value: object, low: float = -math.inf, high: float = math.inf) -> int:
+    value = number(name, value)
+    if isinstance(value, float) and not value.is_integer():
+        raise ValueError(f"{name} is {value}; pass a whole number")
+    if not low <= value <= high:
+        raise ValueError(f"{name} is {value}; pass a whole number from {low} to {high}")
+    return max(-INT64_MAX, min(int(value), INT64_MAX))
+
+
+def within(low: float, high: float = math.inf) -> Callable[[str, object], int]:
+    return lambda name, value: whole(name, value, low, high)
+
+
+def seed_bits(name: str, value: object) -> int:
+    if isinstance(value, (float, np.floating)) or isinstance(bits := number(name, value), float):
+        raise TypeError(f"{name} is {value!r}; pass an integer")
+    return bits % 2**64
+
+
+def choice(name: str, value: object, choices: Collection[str]) -> str:
+    if isinstance(value, str) and value in choices:
+        return value
+    error = ValueError if isinstance(value, str) else TypeError
+    raise error(f"{name} is {value!r}; pass one of {', '.join(map(repr, choices))}")
+
+
+# The settings that are a scalar or one value for each row: what None means, and how to read one.
+SETTINGS: dict[str, tuple[float, Callable[[str, object], float]]] = {
+    "history_length": (MAX_ITEMS, whole),
+    "penalty_window": (0, whole),
+    "prompt_length": (0, whole),
+    "repetition_penalty": (1.0, positive),
+    "frequency_penalty": (0.0, finite),
+    "presence_penalty": (0.0, finite),
+    "temperature": (1.0, finite),
+    "top_k": (0, whole),
+    "top_p": (1.0, real),
+    "min_p": (0.0, real),
+    "min_keep": (1, within(1)),
+    "step": (0, within(0, MAX_STEP)),
+    "lane": (0, within(0, MAX_STEP)),
+}
+
+
+# Arrays
+
+
+def singles(name: str, value: object) -> Singles:
+    array = np.asarray(value)
+    if array.dtype.kind not in "biuf" and array.dtype.name != "bfloat16":
+        raise TypeError(f"{name} has type {array.dtype}; pass real numbers")
+    return array.astype(np.float32)
+
+
+def integers(name: str, value: object) -> Integers:
+    array = np.asarray(value)
+    if array.size and array.dtype.kind not in "iu":
+        raise TypeError(f"{name} has type {array.dtype}; pass integers")
+    if array.dtype == np.uint64:
+        array = np.minimum(array, np.uint64(INT64_MAX))
+    return array.astype(np.int64)
+
+
+def padded(name: str, value: object) -> Integers:
+    """Token ids from an array, or from nested lists whose short rows get -1 at the end."""
+    if not (isinstance(value, (list, tuple)) and value and hasattr(value[0], "__len__")):
+        return integers(name, value)
+    parts = [padded(name, part) for part in value]
+    if len({part.shape[:-1] + (part.ndim,) for part in parts}) > 1:
+        raise ValueError(f"{name} is unevenly nested; only its rows may differ in length")
+    if parts[0].ndim == 0:
+        return np.stack(parts)
+    rows = np.full((len(parts), *parts[0].shape[:-1], max(p.shape[-1] for p in parts)), -1)
+    for row, part in zip(rows, parts, strict=True):
+        row[..., : part.shape[-1]] = part
+    return rows
+
+
+def broadcast(name: str, array: Array, shape: Shape) -> Array:
+    try:
+        return np.broadcast_to(array, shape)
+    except ValueError:
+        raise ValueError(f"{name} has shape {array.shape}; it must broadcast to {shape}") from None
+
+
+def align(name: str, array: Array, batch: Shape) -> Array:
+    """A setting with every leading axis, at its size or at 1."""
+    if array.ndim == 0:
+        return array.reshape((1,) * len(batch))
+    aligned = array[..., 0] if array.shape[len(batch) :] == (1,) else array
+    if aligned.ndim != len(batch) or any(
+        size not in (1, full) for size, full in zip(aligned.shape, batch, strict=True)
+    ):
+        raise ValueError(
+            f"{name} has shape {array.shape}; pass a scalar, or an array with every leading axis "
+            f"of the input, {batch}, at its size or at 1"
+        )
+    return aligned
+
+
+def setting(name: str, value: object, read: Callable[[str, object], float], batch: Shape) -> Array:
+    """A setting as aligned Python numbers, which unlike any dtype hold every seed and every k."""
+    array = np.asarray(value, dtype=object if isinstance(value, (list, tuple)) else None)
+    numbers = np.array([read(name, item) for item in array.flat], dtype=object)
+    return align(name, numbers.reshape(array.shape), batch)
+
+
+def lists(name: str, array: Array, batch: Shape) -> Array:
+    """An operand of shape (..., length), or (length,) for all rows, with a list for each row."""
+    if array.ndim not in (1, len(batch) + 1):
+        raise ValueError(
+            f"{name} has shape {array.shape}; pass one axis for all rows, or the leading axes of "
+            f"the input, {batch}, and one more"
+        )
+    return broadcast(name, array, (*batch, array.shape[-1]))
+
+
+# The call
+
+
+class Call:
+    """The checked arguments of one call. A keyword that its function lacks counts as None."""
+
+    def __init__(self, name: str, arguments: Mapping[str, Any]) -> None:
+        self.name = name
+        self.values = singles(name, arguments[name])
+        if self.values.ndim == 0 or self.values.shape[-1] == 0:
+            raise ValueError(f"{name} has shape {self.values.shape}; pass at least one column")
+        self.batch: Shape = self.values.shape[:-1]
+
+        given = {key: value for key, value in arguments.items() if value is not None}
+        self.check = bool(given.get("check", True))
+        self.order = choice("order", given.get("order", "k-then-p"), FILTERS)
+        self.ties = choice("ties", given.get("ties", "lowest-id"), FILTERS_THAT_KEEP_TIES)
+        self.settings = {
+            key: setting(key, given.get(key, default), read, self.batch)
+            for key, (default, read) in SETTINGS.items()
+        }
+        self._read_columns(given)
+        self._read_history(given)
+        self._read_bias(given)
+        self._read_masks(given)
+        self._read_results(given)
+        self._read_advance(given)
+        self._read_seed(given)
+        for key, each in self.settings.items():
+            self.settings[key] = np.broadcast_to(each, self.batch)
+
+    def row(self, index: Shape) -> Row:
+        used = slice(self.count[index])
+        return Row(
+            values=self.values[index][used],
+            ids=self.ids[index][used],
+            logits=self.name == "logits",
+            dense_bias=None if self.dense_bias is None else self.dense_bias[index][used],
+            sparse_bias=self.sparse_bias.item(*index),
+            history=self.history[index],
+            mask=None if self.mask is None else self.mask[index][used],
+            bitmask=None if self.bitmask is None else self.bitmask[index],
+            order=self.order,
+            ties=self.ties,
+            **{key: each.item(*index) for key, each in self.settings.items()},
+        )
+
+    def _read_columns(self, given: Mapping[str, Any]) -> None:
+        shape, columns = self.values.shape, self.values.shape[-1]
+        count = setting("count", given.get("count", columns), within(0, columns), self.batch)
+        self.count = np.broadcast_to(count.astype(np.int64), self.batch)
+        offset = whole("vocab_offset", given.get("vocab_offset", 0), 0, MAX_TOKENS - columns)
+        if "ids" not in given:
+            self.ids = np.broadcast_to(offset + np.arange(columns, dtype=np.int64), shape)
+            return
+        if offset:
+            raise ValueError(f"vocab_offset is {offset} beside ids; add it to ids instead")
+        self.ids = integers("ids", given["ids"])
+        if self.ids.shape != shape:
+            raise ValueError(f"ids has shape {self.ids.shape}; pass the input's shape, {shape}")
+        used = self.ids[np.arange(columns) < self.count[..., None]]
+        if len(wrong := used[(used < 0) | (used >= MAX_TOKENS)]):
+            raise ValueError(f"ids holds {wrong[0]}; pass ids in [0, 2^31), or a smaller count")
+
+    def _read_history(self, given: Mapping[str, Any]) -> None:
+        for key in ("repetition_penalty", "frequency_penalty", "presence_penalty"):
+            if "history" not in given and np.any(self.settings[key] != SETTINGS[key][0]):
+                raise ValueError(f"{key} is {given[key]} with no history; pass [] for none yet")
+        self.history = lists("history", padded("history", given.get("history", [])), self.batch)
+        if (length := self.history.shape[-1]) > MAX_ITEMS:
+            raise ValueError(f"history has length {length}; pass at most 2^24 ids for a row")
+
+    def _read_bias(self, given: Mapping[str, Any]) -> None:
+        bias = given.get("bias", {})
+        self.dense_bias: Singles | None = None
+        self.sparse_bias: Array = np.full(self.batch, {}, dtype=object)
+        if isinstance(bias, tuple):
+            pairs = self._bias_arrays(bias)
+        elif isinstance(bias, (Mapping, list)) and all(
+            isinstance(each, Mapping) for each in np.asarray(bias, dtype=object).flat
+        ):
+            pairs = self._bias_dicts(np.asarray(bias, dtype=object))
+        else:
+            self.dense_bias = broadcast("bias", singles("bias", bias), self.values.shape)
+            return
+        for index, (ids, values) in zip(np.ndindex(self.batch), pairs, strict=True):
+            self.sparse_bias[index] = dict(zip(ids.tolist(), values.tolist(), strict=True))
+
+    def _bias_arrays(self, bias: tuple[object, ...]) -> list[tuple[Integers, Singles]]:
+        if len(bias) != 2:
+            raise ValueError(f"bias is a tuple of {len(bias)}; pass (ids, values)")
+        ids = lists("bias", integers("bias", bias[0]), self.batch)
+        values = lists("bias", singles("bias", bias[1]), self.batch)
+        if ids.shape != values.shape:
+            raise ValueError(
+                f"bias has {ids.shape[-1]} ids and {values.shape[-1]} values; pass as many of each"
+            )
+        return [(ids[index], values[index]) for index in np.ndindex(self.batch)]
+
+    def _bias_dicts(self, dicts: Array) -> list[tuple[Integers, Singles]]:
+        return [
+            (integers("bias", list(each)), singles("bias", list(each.values())))
+            for each in np.broadcast_to(align("bias", dicts, self.batch), self.batch).flat
+        ]
+
+    def _read_masks(self, given: Mapping[str, Any]) -> None:
+        self.mask: NDArray[np.bool_] | None = None
+        self.bitmask: Integers | None = None
+        if "mask" in given:
+            mask = np.asarray(given["mask"])
+            if mask.dtype != np.bool_:
+                raise TypeError(f"mask has type {mask.dtype}; pass bools, True where allowed")
+            self.mask = broadcast("mask", mask, self.values.shape)
+        if "bitmask" in given:
+            words = np.asarray(given["bitmask"])
+            if words.dtype.kind not in "iu" or words.dtype.itemsize != 4:
+                raise TypeError(f"bitmask has type {words.dtype}; pass int32 or uint32 words")
+            self.bitmask = lists("bitmask", words.astype(np.int64), self.batch)
+
+    def _read_results(self, given: Mapping[str, Any]) -> None:
+        self.n = whole("n", given["n"], 1, MAX_ITEMS) if "n" in given else None
+        self.logprobs = (
+            whole("logprobs", given["logprobs"], 0, MAX_ITEMS) if "logprobs" in given else None
+        )
+        self.logprobs_of = choice(
+            "logprobs_of", given.get("logprobs_of", "kept"), ("kept", "unfiltered", "raw")
+        )
+        self.force_drawn = bool(given.get("force_drawn"))
+        if self.force_drawn and self.n is not None:
+            raise ValueError(f"force_drawn is set beside n={self.n}; leave one of them out")
+
+    def _read_advance(self, given: Mapping[str, Any]) -> None:
+        """With `advance`, `steps` is a view of the caller's array, and `last_step` is refused."""
+        self.steps: Array | None = None
+        self.last_step: int | None = None
+        if not given.get("advance"):
+            return
+        step = given.get("step")
+        if not isinstance(step, np.ndarray) or step.dtype not in (np.int32, np.int64):
+            raise TypeError(f"step is {step!r}; for advance, pass an int32 or int64 array")
+        self.steps = align("step", step, self.batch)
+        shared = any(n > 1 and not gap for n, gap in zip(step.shape, step.strides, strict=True))
+        if self.steps.shape != self.batch or (shared and step.size) or not step.flags.writeable:
+            raise ValueError(
+                f"step has shape {step.shape}; for advance, pass a writable array with an entry "
+                f"of its own for each row, {self.batch}"
+            )
+        self.last_step = min(int(np.iinfo(step.dtype).max), MAX_STEP)
+
+    def _read_seed(self, given: Mapping[str, Any]) -> None:
+        seed = given["seed"] if "seed" in given else secrets.randbits(64)
+        if isinstance(seed, np.random.Generator):
+            seed = seed.integers(2**64, dtype=np.uint64)
+        seeds = self.settings["seed"] = setting("seed", seed, seed_bits, self.batch)
+        if "lane" not in given:
+            sharing = [n if own == 1 else 1 for n, own in zip(self.batch, seeds.shape, strict=True)]
+            self.settings["lane"] = np.arange(math.prod(sharing)).astype(object).reshape(sharing)

@@ -1,0 +1,109 @@
+"""Runs the rules on each row of a call, and gathers the results."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .._results import Draw
+from . import _rules as rules
+from ._arguments import Call, Shape
+from ._rules import Integers, Row, Singles
+
+
+@dataclass(frozen=True)
+class GoodRow:
+    index: Shape
+    row: Row
+    edited: Singles
+    candidates: Integers
+    kept: Integers
+
+
+def good_rows(call: Call) -> Iterator[GoodRow]:
+    """Each row that is not bad. A bad one raises, or with `check=False` is passed over."""
+    for index in np.ndindex(call.batch):
+        row = call.row(index)
+        x = rules.edit(row)
+        candidates = rules.rank(row, x)
+        if len(candidates) and row.step != call.last_step:
+            yield GoodRow(index, row, x, candidates, rules.keep(row, x, candidates))
+        elif call.check:
+            raise ValueError(complaint(call, index, row, x))
+
+
+def complaint(call: Call, index: Shape, row: Row, x: Singles) -> str:
+    def at(name: str, *place: int) -> str:
+        return f"{name}[{', '.join(map(str, place))}]" if place else name
+
+    if row.step == call.last_step:
+        return f"{at('step', *index)} is {row.step} and cannot advance; go on with another seed"
+    if not len(columns := rules.bad_columns(row, x)):
+        return f"{at(call.name, *index)} has no candidate; leave at least one token possible"
+    found = f"{at(call.name, *index, columns[0])} is {x[columns[0]]}"
+    if row.logits:
+        return f"{found} after the edits; logits must be finite or -inf"
+    if x[columns[0]] < 0:
+        return f"{found}; probabilities cannot be negative (for logits, call sample_logits)"
+    return f"{found}; probabilities must be finite"
+
+
+def describe(call: Call, good: GoodRow, drawn: Integers, result: Draw) -> None:
+    """Fills in the logprobs of one row, unless it is a raw row with no softmax."""
+    row, index = good.row, good.index
+    if call.logprobs_of == "raw":
+        x, tokens, temperature = row.values, rules.rank(row, row.values), 1.0
+    else:
+        tokens = good.kept if call.logprobs_of == "kept" else good.candidates
+        x, temperature = good.edited, row.divisor
+    if not len(tokens):
+        return
+
+    logprobs, result.entropy[index] = rules.distribution(row, x, tokens, temperature)
+    result.support[index] = len(tokens)
+    result.logprob[index] = logprobs[drawn]
+    top = tokens[: call.logprobs].copy()
+    if call.force_drawn and len(top) and drawn[0] not in top:
+        top[-1] = drawn[0]
+    result.top_ids[index][: len(top)] = row.ids[top]
+    result.top_logprobs[index][: len(top)] = logprobs[top]
+
+
+@np.errstate(all="ignore")  # overflow and NaN are outcomes that the rules provide for
+def draw_rows(name: str, arguments: Mapping[str, Any]) -> Any:
+    call = Call(name, arguments)
+    draws, tops = (*call.batch, call.n or 1), (*call.batch, call.logprobs or 0)
+    result = Draw(
+        tokens=np.full(draws, -1, np.int64),
+        logprob=np.full(draws, np.nan, np.float32),
+        top_ids=np.full(tops, -1, np.int64),
+        top_logprobs=np.full(tops, -np.inf, np.float32),
+        support=np.zeros(call.batch, np.int64),
+        entropy=np.full(call.batch, np.nan, np.float32),
+    )
+    for good in good_rows(call):
+        drawn = rules.race(good.row, good.edited, good.kept, call.n or 1)
+        result.tokens[good.index] = good.row.ids[drawn]
+        if call.logprobs is not None:
+            describe(call, good, drawn, result)
+    if call.steps is not None:
+        call.steps += result.tokens[..., 0] >= 0
+
+    # Indexing with () turns the 0-d array of a single row into a NumPy scalar.
+    which = slice(None) if call.n else 0
+    tokens, logprob = result.tokens[..., which][()], result.logprob[..., which][()]
+    if call.logprobs is None:
+        return tokens
+    support, entropy = result.support[()], result.entropy[()]
+    return Draw(tokens, logprob, result.top_ids, result.top_logprobs, support, entropy)
+
+
+@np.errstate(all="ignore")
+def filter_rows(name: str, arguments: Mapping[str, Any]) -> Singles:
+    call = Call(name, arguments)
+    result = np.full(call.values.shape, np.nan, np.float32)
+    for good in good_rows(call):
+        result[good.index] = -np.inf if good.row.logits else 0
+        result[good.index][good.kept] = rules.filtered(good.row, good.edited, good.kept)
+    return result
