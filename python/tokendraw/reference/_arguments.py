@@ -116,7 +116,7 @@ def padded(name: str, value: object) -> Integers:
     if not (isinstance(value, (list, tuple)) and value and hasattr(value[0], "__len__")):
         return integers(name, value)
     parts = [padded(name, part) for part in value]
-    if len({part.shape[:-1] + (part.ndim,) for part in parts}) > 1:
+    if len({(part.shape[:-1], part.ndim) for part in parts}) > 1:
         raise ValueError(f"{name} is unevenly nested; only its rows may differ in length")
     if parts[0].ndim == 0:
         return np.stack(parts)

@@ -149,8 +149,8 @@ def weights(row: Row, ranked: Singles, temperature: float) -> Doubles:
 
 def keep(row: Row, x: Singles, candidates: Integers) -> Integers:
     if row.greedy:
-        best: Integers = candidates[x[candidates] == x[candidates[0]]]
-        return best[np.argmin(row.ids[best], keepdims=True)]
+        best = candidates[x[candidates] == x[candidates[0]]]
+        return np.array([best[np.argmin(row.ids[best])]])
 
     ranked = x[candidates]
     w = weights(row, ranked, 1.0 if row.order == "temperature-last" else row.temperature)
