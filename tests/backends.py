@@ -1,0 +1,104 @@
+"""The back ends, each behind the same four functions on NumPy arrays."""
+
+import contextlib
+import dataclasses
+import functools
+import importlib
+import os
+
+import numpy as np
+import pytest
+
+import tokendraw
+from tokendraw import reference
+from tokendraw._results import Draw
+
+
+def lacks_gpu(reason):
+    if os.environ.get("TOKENDRAW_TEST_REQUIRE_GPU") == "1":
+        pytest.fail(f"TOKENDRAW_TEST_REQUIRE_GPU is set, but {reason}", pytrace=False)
+    pytest.skip(reason)
+
+
+@functools.cache
+def machine():
+    return tokendraw.info()
+
+
+def require_gpu():
+    if not machine()["cuda_built"]:
+        lacks_gpu("tokendraw was built without CUDA")
+    if not machine()["cuda"]:
+        lacks_gpu("there is no CUDA device")
+
+
+@functools.cache
+def carrier():
+    try:
+        return importlib.import_module("carrier")
+    except ImportError as error:
+        lacks_gpu(f"arrays cannot be moved to the GPU: {error}")
+
+
+@contextlib.contextmanager
+def forced(**route):
+    tokendraw._native._force(**route)
+    try:
+        yield
+    finally:
+        tokendraw._native._force()
+
+
+@dataclasses.dataclass(frozen=True)
+class Backend:
+    name: str
+    device: str
+    route: dict = dataclasses.field(default_factory=dict, repr=False)
+
+    def forced(self):
+        if self.device == "reference":
+            return contextlib.nullcontext()
+        isa = self.route.get("cpu")
+        if isa and isa not in machine()["cpu_available"]:
+            pytest.skip(f"this processor or build lacks {isa}")
+        return forced(**self.route)
+
+    def put(self, operand):
+        """Moves NumPy arrays to the device. Lists and scalars stay on the host."""
+        if isinstance(operand, tuple):
+            return tuple(map(self.put, operand))
+        if self.device == "cuda" and isinstance(operand, np.ndarray):
+            return carrier().upload(operand)
+        return operand
+
+    def get(self, result):
+        if self.device != "cuda":
+            return result
+        if isinstance(result, Draw):
+            names = [field.name for field in dataclasses.fields(Draw)]
+            return Draw(**{name: self.get(getattr(result, name)) for name in names})
+        return carrier().download(result)
+
+    def call(self, function, rows, *, on_host=(), **settings):
+        """Calls `function` with every NumPy operand on the device, but for those in `on_host`."""
+        if isinstance(rows, list):
+            rows = np.array(rows, np.float32)
+        settings = {key: x if key in on_host else self.put(x) for key, x in settings.items()}
+        module = reference if self.device == "reference" else tokendraw
+        return self.get(getattr(module, function)(self.put(rows), **settings))
+
+    sample = functools.partialmethod(call, "sample")
+    sample_logits = functools.partialmethod(call, "sample_logits")
+    filter_probs = functools.partialmethod(call, "filter_probs")
+    filter_logits = functools.partialmethod(call, "filter_logits")
+
+
+REFERENCE = Backend("reference", "reference")
+BACKENDS = [
+    REFERENCE,
+    *(Backend(isa, "cpu", {"cpu": isa}) for isa in ("scalar", "avx2", "avx512", "neon")),
+    Backend("cpu-exact", "cpu", {"exact": True}),
+    Backend("cuda", "cuda"),
+    Backend("cuda-no-clusters", "cuda", {"clusters": False}),
+    Backend("cuda-exact", "cuda", {"exact": True}),
+]
