@@ -1,0 +1,57 @@
+"""The known answers that pin the contract."""
+
+import functools
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tokendraw.reference import _rules
+
+VECTORS = json.loads((Path(__file__).parent / "data" / "vectors.json").read_text())
+
+
+@functools.lru_cache(maxsize=1)
+def read_case(number):
+    case = VECTORS["cases"][number]
+    row, settings = case["row"], dict(case["settings"])
+    if isinstance(row, dict):
+        i = np.arange(row["vocab"], dtype=np.int64)
+        h = (i * 2654435761 + row["salt"] * 40503) % 1000003 % row["levels"]
+        row = 6 - np.sqrt(h) / 2 if case["input"] == "logits" else 1 / (1 + h)
+    if "bias" in settings:
+        settings["bias"] = {int(token): value for token, value in settings["bias"].items()}
+    return case, np.array([row, row], np.float32), settings
+
+
+@pytest.mark.parametrize("number", range(len(VECTORS["cases"])))
+def test_case(number, backend):
+    case, rows, settings = read_case(number)
+    logits = case["input"] == "logits"
+    draw = backend.sample_logits if logits else backend.sample
+    rows = backend.put(rows)
+
+    tokens = [draw(rows, seed=case["seed"], step=s, **settings).tolist() for s in VECTORS["steps"]]
+    assert tokens == case["tokens"]
+
+    for row in (backend.filter_logits if logits else backend.filter_probs)(rows, **settings):
+        kept = np.flatnonzero(row > (-np.inf if logits else 0)) + settings.get("vocab_offset", 0)
+        assert (len(kept), kept.sum()) == (case["kept"], case["kept_id_sum"])
+
+    result = draw(rows, seed=case["seed"], step=0, logprobs=0, **settings)
+    assert result.tokens.tolist() == case["tokens"][0]
+    assert result.support.tolist() == [case["kept"]] * 2
+
+
+@pytest.mark.parametrize("vector", VECTORS["philox"])
+def test_philox(vector):
+    words = _rules.philox(vector["seed"], vector["counter"])
+    assert [int(word) for word in words] == vector["words"]
+
+
+@pytest.mark.parametrize("vector", VECTORS["arrivals"])
+def test_arrival_times(vector):
+    ids, draws = np.array(vector["ids"]), np.array([vector["draw"]])
+    times = _rules.arrival_times(ids, vector["seed"], vector["step"], vector["lane"], draws)
+    np.testing.assert_allclose(times[0], vector["times"], rtol=1e-15)
