@@ -1,0 +1,246 @@
+"""Seeded calls that combine every setting, in every form in which it can be given."""
+
+import math
+
+import numpy as np
+
+from layouts import FLOATS, INTEGERS, LAYOUTS, lay_out
+from problems import Problem
+from rows import KINDS, make_row, pack_bits
+
+ORDERS = ["k-then-p", "joint", "min-p-first", "temperature-last"]
+TIES = ["lowest-id", "keep", "transformers"]
+LOGPROBS_OF = ["kept", "unfiltered", "raw"]
+BATCHES = [
+    (), (1,), (2,), (2,), (3,), (4,), (7,), (9,), (1, 2), (2, 2), (2, 3), (2, 1, 2), (2, 2, 2),
+    (1, 2, 1, 1), (2, 2, 2, 2), (1, 1, 2, 1, 1), (2, 2, 1, 2, 2),
+]  # fmt: skip
+MOST_VALUES = 160_000  # in a batch of more than two rows: the reference pays for each
+
+
+def holds(dtype, values):
+    """Whether `values` keep their meaning as `dtype`. Real numbers may round."""
+    if dtype.kind in "iu":
+        limits = np.iinfo(dtype)
+        return all(v == int(v) and limits.min <= int(v) <= limits.max for v in values)
+    with np.errstate(over="ignore"):
+        cast = np.array(values, np.float64).astype(dtype).astype(np.float64)
+    return bool(np.all(np.isfinite(cast) & ((cast == 0) == (np.array(values) == 0))))
+
+
+class Maker:
+    def __init__(self, length, seed):
+        self.rng = np.random.default_rng([length, seed])
+        self.length = length
+        self.settings = {}
+        self.density = self.pick([0.05, 0.2, 0.2, 0.6])  # sparse calls reach the fast paths
+        self.logits = self.chance(0.7)
+        most_rows = max(2, MOST_VALUES // length)
+        self.batch = self.pick([each for each in BATCHES if math.prod(each) <= most_rows])
+        self.shape = (*self.batch, length)
+
+        self.add_rows()
+        self.add_columns()
+        self.add_filters()
+        self.add_draw()
+        if self.logits:
+            self.add_edits()
+
+    # Choices and forms
+
+    def pick(self, choices):
+        return choices[self.rng.integers(len(choices))]
+
+    def chance(self, probability):
+        return self.rng.random() < probability
+
+    def maybe(self):
+        return self.chance(self.density)
+
+    def placed(self, array):
+        copy = lay_out(array, self.pick(LAYOUTS) if self.chance(0.4) else "packed")
+        copy.flags.writeable = False
+        return copy
+
+    def placed_ids(self, ids):
+        span = [ids.min(initial=0), ids.max(initial=0)]
+        return self.placed(ids.astype(self.pick([t for t in INTEGERS if holds(t, span)])))
+
+    def set(self, name, choices, dtypes=INTEGERS):
+        """One of `choices`, as a scalar or for each row. Returns the largest that it took."""
+        if self.chance(0.6):
+            shape = ()
+        else:
+            shape = tuple(size if self.chance(0.8) else 1 for size in self.batch)
+            shape += (1,) * self.chance(0.2)
+        values = [self.pick(choices) for _ in range(math.prod(shape))]
+        if self.chance(0.15 if shape else 0.75):
+            self.settings[name] = np.array(values, object).reshape(shape).tolist()
+        else:
+            dtype = self.pick([each for each in dtypes if holds(each, values)])
+            self.settings[name] = self.placed(np.array(values, dtype).reshape(shape))
+        return max(values)
+
+    def set_real(self, name, choices):
+        self.set(name, choices, FLOATS + INTEGERS[2:4])
+
+    def each_row(self, make):
+        """What `make(row index)` gives, stacked for each row, or now and then one for all."""
+        if self.chance(0.25):
+            return make((0,) * len(self.batch))
+        rows = [make(index) for index in np.ndindex(self.batch)]
+        return np.stack(rows).reshape(*self.batch, len(rows[0]))
+
+    def some_ids(self, index, size):
+        """Token ids for one row. Many are among its best, so that editing them matters."""
+        ids = self.ids[index]
+        best = ids[np.argsort(self.rows[index].astype(np.float32))[-self.pick([1, 8, 80]) :]]
+        anywhere = self.rng.integers(max(ids.min() - 9, 0), ids.max() + 9, size)
+        from_best = self.rng.random(size) < self.pick([0.02, 0.5, 1.0])
+        return np.where(from_best, self.rng.choice(best, size), np.minimum(anywhere, 2**31 - 1))
+
+    # The call
+
+    def add_rows(self):
+        dtype = self.pick(FLOATS[:1] * 2 + FLOATS)
+        usual = self.pick(KINDS[:3] * 2 + KINDS)
+        self.kinds = []
+        self.rows = np.empty(self.shape, dtype)
+        for index in np.ndindex(self.batch):
+            self.kinds.append(usual if self.chance(0.6) else self.pick(KINDS))
+            self.rows[index] = make_row(self.rng, self.kinds[-1], self.length, self.logits, dtype)
+            if self.chance(0.04):
+                spoiler = self.pick([np.nan, -np.nan, np.inf, -np.inf, -0.5])
+                self.rows[index][self.rng.integers(self.length)] = spoiler
+                self.kinds[-1] += f" with {spoiler}"
+
+    def add_columns(self):
+        length, count = self.length, self.length
+        self.ids = np.broadcast_to(np.arange(length), self.shape)
+        if self.maybe():
+            counts = [length, length, max(length - 1, 1), length // 2 + 1, length // 3, 1]
+            count = self.set("count", counts)
+            self.rows[..., count:] = np.nan
+        if not self.maybe():
+            return
+        if self.chance(0.5):
+            offset = self.pick([1, 37, 64, 91, 4096, 100_003, 2**31 - length])
+            self.settings["vocab_offset"] = offset
+            self.ids = self.ids + offset
+            return
+        ids = np.empty(self.shape, np.int64)
+        for index in np.ndindex(self.batch):
+            ids[index] = self.rng.choice(self.pick([length, 3 * length, 2**31]), length, False)
+        self.ids = ids.copy()
+        ids[..., count:] = -1
+        self.settings["ids"] = self.placed_ids(ids)
+
+    def add_filters(self):
+        length = self.length
+        if self.chance(0.55):
+            small = [1, 2, 5, 20, 40, 50, 50, 64, 65]
+            large = [200, 1000, 1025, 3000, length // 2, length - 1, length, length + 1, 2**40]
+            whole_types = INTEGERS + FLOATS[::3]
+            self.set("top_k", [*small, *small, *large, 0, -1], whole_types)
+        if self.chance(0.55):
+            usual = [0.3, 0.5, 0.8, 0.9, 0.9, 0.95, 0.99]
+            self.set_real("top_p", [*usual, *usual, 0.999999, 1e-9, 0, -1, 1, 2])
+        if self.maybe():
+            self.set_real("min_p", [1e-30, 1e-4, 0.01, 0.05, 0.2, 0.5, 1, 1.5, 0, -1])
+        if self.maybe():
+            self.set("min_keep", [1, 2, 3, 10, 70, 2500, length + 5])
+        if self.maybe():
+            self.settings["order"] = self.pick(ORDERS)
+        if self.maybe():
+            self.settings["ties"] = self.pick(TIES)
+
+    def add_draw(self):
+        seeds = self.rng.integers(2**64, size=6, dtype=np.uint64).tolist()
+        self.set("seed", self.pick([seeds, seeds, [0, 1, 7, 100], [-1, -(2**63), 5]]))
+        self.set("step", [0, 1, 2, 17, 4095, 2**31, 2**32 - 1])
+        if self.maybe():
+            self.set("lane", [0, 1, 3, 1000, 2**32 - 1])
+        if self.maybe():
+            self.settings["n"] = self.pick([1, 2, 3, 5, 33, 70] if self.length <= 5000 else [1, 3])
+        if self.chance(0.4):
+            self.settings["logprobs"] = self.pick([0, 1, 2, 5, 20, 20, 65, 1024, 2049, 5001])
+            self.settings["logprobs_of"] = self.pick(LOGPROBS_OF)
+            if "n" not in self.settings:
+                self.settings["force_drawn"] = self.chance(0.4)
+
+    def add_edits(self):
+        if self.chance(0.6):
+            usual = [0.3, 0.7, 0.8, 1, 1.3, 2]
+            extreme = [0, 0, -1, 1e-44, 1e-30, 1e-3, 100, 1e30, 3e38]
+            self.set_real("temperature", [*usual, *usual, *usual, *extreme])
+        if self.maybe() or self.maybe():
+            self.add_history()
+        if self.maybe():
+            self.pick([self.add_sparse_bias, self.add_sparse_bias, self.add_dense_bias])()
+        if self.maybe():
+            shape = self.pick([self.shape, self.shape[-1:], self.shape[-2:]])
+            allowed = self.rng.random(shape) < self.pick([0.01, 0.5, 0.99])
+            self.settings["mask"] = self.placed(allowed)
+        if self.maybe() and self.ids.max() < 2**20:
+            size = math.ceil((self.ids.max() + 1) * self.pick([0.6, 1, 1, 1.2]))
+            share = self.pick([0.01, 0.5, 0.99])
+            words = self.each_row(lambda _: pack_bits(self.rng.random(size) < share))
+            self.settings["bitmask"] = self.placed(words.view(self.pick(["i4", "u4"])))
+
+    def add_history(self):
+        size = self.pick([0, 1, 5, 33, 64, 300, 300, 2048, 4097, 20_000])
+        padding = self.pick([0, 0, 0.3])
+        history = self.each_row(
+            lambda index: np.where(self.rng.random(size) < padding, -1, self.some_ids(index, size))
+        )
+        if history.ndim == 2 and self.chance(0.3):
+            ragged = [row[: self.rng.integers(size + 1)].tolist() for row in history]
+            self.settings["history"] = ragged
+        else:
+            self.settings["history"] = self.placed_ids(history)
+
+        penalties = {
+            "repetition_penalty": [1.1, 1.1, 1.3, 2, 0.7, 1, 1e-3, 1e30],
+            "frequency_penalty": [0.1, 0.5, 2, -0.01, -0.3, 0, 1e37],
+            "presence_penalty": [0.2, 1.5, 30, -0.5, -4, 0],
+        }
+        for name, choices in penalties.items():
+            if self.chance(0.7):
+                self.set_real(name, choices)
+        for name in ("history_length", "penalty_window", "prompt_length"):
+            if self.chance(0.35):
+                self.set(name, [0, 1, 3, size // 3, size // 2, size, size + 7, -2])
+
+    def add_sparse_bias(self):
+        size = self.pick([1, 3, 20, 300, 3000])
+
+        def distinct_ids(index):
+            ids = np.unique(self.some_ids(index, size))
+            return self.rng.permutation(np.pad(ids, (0, size - len(ids)), constant_values=-1))
+
+        def as_dict(ids, values):
+            return {t: v for t, v in zip(ids.tolist(), values.tolist(), strict=True) if t >= 0}
+
+        ids = self.each_row(distinct_ids)
+        values = self.bias_values(ids.shape)
+        if ids.ndim == 1 and self.chance(0.5):
+            self.settings["bias"] = as_dict(ids, values)
+        elif ids.ndim == 2 and self.chance(0.5):
+            self.settings["bias"] = list(map(as_dict, ids, values))
+        else:
+            self.settings["bias"] = (self.placed_ids(ids), self.placed(values))
+
+    def add_dense_bias(self):
+        shape = self.pick([self.shape, self.shape, self.shape[-1:], (*self.batch, 1)])
+        self.settings["bias"] = self.placed(self.bias_values(shape))
+
+    def bias_values(self, shape):
+        values = self.rng.normal(0, self.pick([0.1, 3, 20]), shape)
+        return np.where(self.rng.random(shape) < 0.1, -np.inf, values).astype(self.pick(FLOATS))
+
+
+def random_problem(length, seed):
+    maker = Maker(length, seed)
+    label = f"random_problem({length}, {seed}), with rows {maker.kinds}"
+    on_host = frozenset(name for name in maker.settings if maker.chance(0.15))
+    return Problem(label, maker.logits, maker.placed(maker.rows), maker.settings, on_host)
