@@ -1,0 +1,124 @@
+/* A caller offers seats, runs the job itself, withdraws the seats that nobody took, and waits for
+ * those who did take one. So a helper that is slow to wake never holds a call up. */
+#define _POSIX_C_SOURCE 200809L
+
+#include "cpu/pool.h"
+
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <time.h>
+
+/* About what it costs to wake a sleeping thread, so polling wastes at most what it can save. */
+#define POLL_NANOSECONDS 50000
+
+/* A number that threads can wait for. */
+typedef struct counter {
+    atomic_int value;
+    atomic_int sleepers;
+    pthread_mutex_t mutex;
+    pthread_cond_t changed;
+} counter;
+
+#define COUNTER_AT_ZERO {0, 0, PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER}
+
+static atomic_bool in_use;
+static counter seats = COUNTER_AT_ZERO;    /* taking seat n makes a helper worker n */
+static counter finished = COUNTER_AT_ZERO; /* helpers that are done with the job */
+
+/* Written only by the holder of in_use, and only while no seat is on offer or taken. */
+static int helper_count;
+static void (*current_job)(void *argument, int worker);
+static void *current_argument;
+
+static int64_t nanoseconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
+}
+
+static void counter_await(counter *c, int least) {
+    for (int64_t start = nanoseconds(); nanoseconds() - start < POLL_NANOSECONDS; sched_yield())
+        if (atomic_load(&c->value) >= least)
+            return;
+    pthread_mutex_lock(&c->mutex);
+    /* counter_add takes these two steps in the other order, so one side sees the other. */
+    atomic_fetch_add(&c->sleepers, 1);
+    while (atomic_load(&c->value) < least)
+        pthread_cond_wait(&c->changed, &c->mutex);
+    atomic_fetch_sub(&c->sleepers, 1);
+    pthread_mutex_unlock(&c->mutex);
+}
+
+/* Wakes up to `amount` sleepers. */
+static void counter_add(counter *c, int amount) {
+    atomic_fetch_add(&c->value, amount);
+    if (!atomic_load(&c->sleepers))
+        return;
+    pthread_mutex_lock(&c->mutex);
+    for (int i = 0; i < amount; i++)
+        pthread_cond_signal(&c->changed);
+    pthread_mutex_unlock(&c->mutex);
+}
+
+static int take_seat(void) {
+    for (;;) {
+        counter_await(&seats, 1);
+        int seat = atomic_load(&seats.value);
+        if (seat > 0 && atomic_compare_exchange_strong(&seats.value, &seat, seat - 1))
+            return seat;
+    }
+}
+
+static void *help(void *unused) {
+    for (;;) {
+        int worker = take_seat();
+        current_job(current_argument, worker);
+        counter_add(&finished, 1);
+    }
+    return unused;
+}
+
+/* A forked child has none of the helpers, and may have been copied in the middle of a call. */
+static void reset_in_child(void) {
+    seats = (counter)COUNTER_AT_ZERO;
+    finished = (counter)COUNTER_AT_ZERO;
+    helper_count = 0;
+    atomic_store(&in_use, false);
+}
+
+static void watch_for_forks(void) {
+    pthread_atfork(NULL, NULL, reset_in_child);
+}
+
+/* Where the system refuses a thread, the call makes do with fewer. */
+static void start_helpers(int wanted) {
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before); /* inherited: signals are the program's to take */
+    pthread_t thread;
+    for (; helper_count < wanted && !pthread_create(&thread, NULL, help, NULL); helper_count++)
+        pthread_detach(thread);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+}
+
+void td_pool_run(int workers, void (*job)(void *argument, int worker), void *argument) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, watch_for_forks);
+    if (workers < 2 || atomic_exchange(&in_use, true)) {
+        job(argument, 0);
+        return;
+    }
+    int offered = workers - 1;
+    if (helper_count < offered)
+        start_helpers(offered);
+    current_job = job;
+    current_argument = argument;
+    atomic_store(&finished.value, 0);
+    counter_add(&seats, offered);
+    job(argument, 0);
+    counter_await(&finished, offered - atomic_exchange(&seats.value, 0));
+    atomic_store(&in_use, false);
+}
