@@ -1,0 +1,91 @@
+/* What every file of the binding starts from. Unless it says otherwise, a function here needs the
+ * GIL, and fails by returning false or NULL with a Python error set. */
+#ifndef TD_PYTHON_BINDING_H
+#define TD_PYTHON_BINDING_H
+
+#define Py_LIMITED_API 0x030B0000
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#define NPY_TARGET_VERSION NPY_1_23_API_VERSION
+#define NPY_NO_DEPRECATED_API NPY_1_23_API_VERSION
+#define PY_ARRAY_UNIQUE_SYMBOL tdpy_numpy_api
+#ifndef TDPY_IMPORTS_NUMPY
+#define NO_IMPORT_ARRAY
+#endif
+#include <numpy/arrayobject.h>
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "core/settings.h"
+#include "runtime.h"
+
+#define HOST (-1)                       /* in place of a CUDA device's number */
+#define DEFAULT_STREAM NULL             /* CUDA's legacy default stream */
+#define NO_STREAM ((void *)UINTPTR_MAX) /* none is known, so there is nothing to wait for */
+
+#define COUNT_OF(array) ((int)(sizeof(array) / sizeof *(array)))
+
+/* How calls run, as the environment or a test has set it. */
+typedef struct run_options {
+    td_isa isa;
+    int threads;
+    bool always_share; /* use the threads however small the batch */
+    bool cpu_only;     /* send device arrays through the host */
+    uint32_t routes;
+} run_options;
+
+extern run_options tdpy_options;
+
+/* support.c */
+
+/* Sets an error, with PyErr_Format's conversions, and returns false. */
+__attribute__((cold)) bool tdpy_fail(PyObject *type, const char *format, ...);
+
+/* True if there is no error; else it becomes a RuntimeError. */
+bool tdpy_cuda_ok(td_runtime_error error);
+bool tdpy_status_ok(td_status status);
+
+/* Undoes td_runtime_switch, whether or not the work between was `ok`. True if both were. */
+bool tdpy_leave_device(int previous, int current, bool ok);
+
+/* A piece of a message. It is returned by value, so `.text` lasts to the end of the statement. */
+typedef struct phrase {
+    char text[160];
+} phrase;
+
+phrase tdpy_say_shape(int ndim, const int64_t *shape);
+phrase tdpy_say_number(double value);
+phrase tdpy_say_device(int device);
+
+/* The index of item `number`, in C order: "3, 17". */
+phrase tdpy_say_index(int ndim, const int64_t *shape, int64_t number);
+
+PyObject *tdpy_tuple(int length, const int64_t *values);
+
+/* The Python modules that do the binding's rare work. Each is imported at first use. */
+typedef enum helper { HELPER_CONVERT, HELPER_LIBRARIES, HELPER_RESULTS, HELPER_NUMPY } helper;
+
+PyObject *tdpy_helper(helper module, const char *name);
+
+/* `format` is Py_BuildValue's, for a tuple. */
+PyObject *tdpy_call_helper(helper module, const char *name, const char *format, ...);
+
+/* Gives the warning of tokendraw._results that has the name `category`. */
+bool tdpy_warn(const char *category, const char *message);
+
+/* DLPack and the array interface write 1 for the default stream, and -1 for none. */
+static inline void *tdpy_stream_from_handle(long long handle) {
+    return handle == 1 ? DEFAULT_STREAM : (void *)(intptr_t)handle;
+}
+
+static inline long long tdpy_handle_of_stream(void *stream) {
+    return stream == DEFAULT_STREAM ? 1 : (intptr_t)stream;
+}
+
+/* device_memory.c: the private functions behind tokendraw._device_array */
+
+extern PyMethodDef tdpy_device_memory_methods[];
+
+#endif

@@ -1,0 +1,147 @@
+/* The arguments that give each row a list or a value for each column. */
+#include "python/request.h"
+
+static operand *add_integers(request *r, const char *name, PyObject *object) {
+    PyObject *array = tdpy_is_direct(object)
+                          ? Py_NewRef(object)
+                          : tdpy_call_helper(HELPER_CONVERT, "token_lists", "(sO)", name, object);
+    operand *op = array ? tdpy_add_operand(r, name, array, false) : NULL;
+    Py_XDECREF(array);
+    if (!op || td_is_integer(op->type))
+        return op;
+    if (tdpy_size(op->ndim, op->shape) == 0) { /* an empty array is float unless told otherwise */
+        op->type = TD_INT64;
+        return op;
+    }
+    tdpy_refuse_type(op, "integer token ids");
+    return NULL;
+}
+
+static operand *add_bias_values(request *r, const char *name, PyObject *object) {
+    operand *op = tdpy_add_operand(r, name, object, false);
+    if (!op || op->type != TD_BOOL)
+        return op;
+    tdpy_refuse_type(op, "numbers (bools go in mask)");
+    return NULL;
+}
+
+static bool check_length(const operand *op) {
+    return !op->ndim || op->shape[op->ndim - 1] <= TD_MAX_ITEMS ||
+           tdpy_fail(PyExc_ValueError, "%s has length %lld; pass at most 2**24 ids for a row",
+                     op->name, (long long)op->shape[op->ndim - 1]);
+}
+
+static bool refuse_penalties(request *r) {
+    static const struct {
+        int setting;
+        keyword key;
+    } penalties[] = {
+        {TD_SETTING_repetition_penalty, KEY_repetition_penalty},
+        {TD_SETTING_frequency_penalty, KEY_frequency_penalty},
+        {TD_SETTING_presence_penalty, KEY_presence_penalty},
+    };
+    for (int i = 0; i < COUNT_OF(penalties); i++)
+        if (r->given[penalties[i].key] && tdpy_setting_is_on(r, penalties[i].setting))
+            return tdpy_fail(
+                PyExc_ValueError,
+                "%s is on, but history is None; pass the tokens so far, or [] for none",
+                tdpy_keyword_name(penalties[i].key));
+    return true;
+}
+
+static bool read_history(request *r) {
+    if (!r->given[KEY_history])
+        return !r->input || refuse_penalties(r);
+    operand *op = add_integers(r, "history", r->given[KEY_history]);
+    return op && check_length(op) && tdpy_bind_lists(r, op, &r->call.history);
+}
+
+static bool read_sparse_bias(request *r, PyObject *pair) {
+    if (PyTuple_Size(pair) != 2)
+        return tdpy_fail(PyExc_ValueError, "bias is a tuple of %zd; pass (ids, values)",
+                         PyTuple_Size(pair));
+    operand *ids = add_integers(r, "bias ids", PyTuple_GetItem(pair, 0));
+    operand *values = ids ? add_bias_values(r, "bias values", PyTuple_GetItem(pair, 1)) : NULL;
+    if (!values || !tdpy_bind_lists(r, ids, &r->call.bias_ids) ||
+        !tdpy_bind_lists(r, values, &r->call.bias_values))
+        return false;
+    return r->call.bias_ids.length == r->call.bias_values.length ||
+           tdpy_fail(PyExc_ValueError, "bias has %lld ids and %lld values; pass as many of each",
+                     (long long)r->call.bias_ids.length, (long long)r->call.bias_values.length);
+}
+
+static bool read_dense_bias(request *r, PyObject *object) {
+    operand *op = add_bias_values(r, "bias", object);
+    return op && tdpy_bind_broadcast(r, op, &r->call.bias);
+}
+
+static bool read_bias(request *r) {
+    PyObject *object = r->given[KEY_bias];
+    if (!object)
+        return true;
+    PyObject *bias = PyTuple_Check(object) || tdpy_is_direct(object)
+                         ? Py_NewRef(object)
+                         : tdpy_call_helper(HELPER_CONVERT, "bias", "(O)", object);
+    bool ok = bias && (PyTuple_Check(bias) ? read_sparse_bias(r, bias) : read_dense_bias(r, bias));
+    Py_XDECREF(bias);
+    return ok;
+}
+
+static bool read_mask(request *r) {
+    if (!r->given[KEY_mask])
+        return true;
+    operand *op = tdpy_add_operand(r, "mask", r->given[KEY_mask], false);
+    if (op && op->type != TD_BOOL)
+        return tdpy_refuse_type(op, "bools, True where allowed (numbers go in bias or bitmask)");
+    return op && tdpy_bind_broadcast(r, op, &r->call.mask);
+}
+
+static bool read_bitmask(request *r) {
+    if (!r->given[KEY_bitmask])
+        return true;
+    operand *op = tdpy_add_operand(r, "bitmask", r->given[KEY_bitmask], false);
+    if (op && op->type != TD_INT32 && op->type != TD_UINT32)
+        return tdpy_refuse_type(op, "int32 or uint32 words (bools go in mask)");
+    return op && tdpy_bind_lists(r, op, &r->call.bitmask);
+}
+
+bool tdpy_read_edits(request *r) {
+    return !r->call.logits || (read_history(r) && read_bias(r) && read_mask(r) && read_bitmask(r));
+}
+
+static int64_t columns_in_use(const request *r, const operand *counts, int64_t row) {
+    td_value count = {.integer = r->call.count.value};
+    if (counts)
+        td_read_setting(TD_COLUMNS, tdpy_row_of(r, counts, row), counts->type, r->columns, &count);
+    return TD_MIN(count.integer, r->columns);
+}
+
+/* A wrong id on the host is an error whatever `check` says, where a kernel only sees a bad row. */
+static bool check_ids(request *r, const operand *ids) {
+    const operand *counts = tdpy_operand_in(r, &r->call.count.rows);
+    bool kernel_raises = r->device == HOST && r->check != CHECK_NEVER;
+    if (kernel_raises || ids->device != HOST || (counts && counts->device != HOST))
+        return true;
+    for (int64_t row = 0; row < r->rows; row++) {
+        const char *first = tdpy_row_of(r, ids, row);
+        int64_t count = columns_in_use(r, counts, row);
+        for (int64_t column = 0; column < count; column++) {
+            int64_t id = td_load_integer(first + column * ids->strides[r->lead], ids->type);
+            if (id < 0 || id >= TD_MAX_TOKENS)
+                return tdpy_refuse_row(r, row,
+                                       &(td_fault){TD_CAUSE_ID, (int32_t)column, (double)id});
+        }
+    }
+    return true;
+}
+
+bool tdpy_read_ids(request *r) {
+    if (!r->given[KEY_ids])
+        return true;
+    if (r->call.vocab_offset)
+        return tdpy_fail(PyExc_ValueError, "vocab_offset is %lld beside ids; add it to ids instead",
+                         (long long)r->call.vocab_offset);
+    operand *op = add_integers(r, "ids", r->given[KEY_ids]);
+    return op && tdpy_bind_exact(r, op, &r->call.ids, r->columns) &&
+           (!r->input || check_ids(r, op));
+}

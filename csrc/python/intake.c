@@ -1,0 +1,288 @@
+/* From a Python object to an operand. NumPy arrays and libraries with DLPack's exchange table are
+ * read here alone; tokendraw._libraries describes everything else first. */
+#include "python/operand.h"
+
+static bool set_ndim(operand *op, Py_ssize_t ndim) {
+    if (ndim < 0 || ndim > MAX_AXES)
+        return tdpy_fail(PyExc_ValueError, "%s has %zd axes; reshape it to at most %d", op->name,
+                         ndim, MAX_AXES);
+    op->ndim = (int)ndim;
+    return true;
+}
+
+/* NumPy */
+
+static td_type type_of_code(int code, int64_t bits) {
+    td_type type = TD_FLOAT64;
+    while (type != TD_NONE && (tdpy_types[type].dlpack != code || 8 * td_type_size(type) != bits))
+        type--;
+    return type;
+}
+
+/* ml_dtypes registers it under a number that differs from process to process. */
+static bool is_bfloat16(PyArrayObject *array) {
+    static int known = NPY_NOTYPE;
+    if (PyArray_TYPE(array) != known && PyArray_ISUSERDEF(array)) {
+        PyObject *name = PyType_GetName(PyArray_DESCR(array)->typeobj);
+        if (!name)
+            PyErr_Clear();
+        else if (PyUnicode_CompareWithASCIIString(name, "bfloat16") == 0)
+            known = PyArray_TYPE(array);
+        Py_XDECREF(name);
+    }
+    return PyArray_TYPE(array) == known;
+}
+
+/* TD_NONE if the kernels cannot read it as it is. */
+static td_type type_of_numpy(PyArrayObject *array) {
+    int64_t bits = 8 * (int64_t)PyArray_ITEMSIZE(array);
+    if (!PyArray_ISNOTSWAPPED(array))
+        return TD_NONE;
+    if (PyArray_ISFLOAT(array))
+        return type_of_code(DL_FLOAT, bits);
+    if (PyArray_ISINTEGER(array))
+        return type_of_code(PyArray_ISSIGNED(array) ? DL_INT : DL_UINT, bits);
+    if (PyArray_ISBOOL(array))
+        return TD_BOOL;
+    return is_bfloat16(array) ? TD_BFLOAT16 : TD_NONE;
+}
+
+/* False, with no error set, if it needs converting. */
+static bool read_numpy(operand *op, PyArrayObject *array) {
+    op->type = type_of_numpy(array);
+    op->data = PyArray_DATA(array);
+    op->ndim = PyArray_NDIM(array);
+    op->writable = PyArray_ISWRITEABLE(array);
+    for (int axis = 0; axis < op->ndim; axis++) {
+        op->shape[axis] = PyArray_DIM(array, axis);
+        op->strides[axis] = PyArray_STRIDE(array, axis);
+    }
+    return op->type != TD_NONE;
+}
+
+/* Takes over the reference to `copy`, which is NULL after an error. */
+static bool read_copy(operand *op, PyObject *copy) {
+    if (!copy)
+        return false;
+    Py_XDECREF(op->keeper);
+    op->keeper = copy;
+    if (!PyArray_Check(copy) || !read_numpy(op, (PyArrayObject *)copy))
+        return tdpy_fail(PyExc_TypeError, "%s is %.80R; pass real numbers", op->name, op->object);
+    op->writable = false; /* the caller would not see what was written */
+    return true;
+}
+
+bool tdpy_operand_convert(operand *op, const char *function) {
+    td_type type = op->type;
+    PyObject *view = tdpy_numpy_view(op);
+    if (!read_copy(op, tdpy_call_helper(HELPER_CONVERT, function, "(N)", view)))
+        return false;
+    if (type == TD_BFLOAT16 && op->type == TD_UINT16)
+        op->type = type;
+    return true;
+}
+
+/* DLPack */
+
+/* What NumPy guarantees, but another library's description may lack. */
+static bool check_description(const operand *op) {
+    for (int axis = 0; axis < op->ndim; axis++)
+        if (op->shape[axis] < 0)
+            return tdpy_fail(PyExc_ValueError, "%s has shape %s; a size cannot be negative",
+                             op->name, tdpy_say_shape(op->ndim, op->shape).text);
+    if (!op->data && tdpy_size(op->ndim, op->shape))
+        return tdpy_fail(PyExc_ValueError, "%s has no memory; pass an array that holds its values",
+                         op->name);
+    return true;
+}
+
+bool tdpy_operand_from_dlpack(operand *op, const dl_tensor *tensor) {
+    if (tensor->device_type == DL_CUDA || tensor->device_type == DL_CUDA_MANAGED)
+        op->device = tensor->device_id;
+    else if (tensor->device_type != DL_CPU && tensor->device_type != DL_CUDA_HOST)
+        return tdpy_fail(
+            PyExc_TypeError,
+            "%s is on a device of DLPack type %d; move it to the host or a CUDA device", op->name,
+            tensor->device_type);
+    op->type = tensor->lanes == 1 ? type_of_code(tensor->code, tensor->bits) : TD_NONE;
+    if (op->type == TD_NONE)
+        return tdpy_fail(PyExc_TypeError,
+                         "%s has DLPack type code %d, of %d bits; convert it to float32 or int64",
+                         op->name, tensor->code, tensor->bits * tensor->lanes);
+    if (!set_ndim(op, tensor->ndim))
+        return false;
+    op->foreign = true;
+    op->data = tensor->data ? (char *)tensor->data + tensor->byte_offset : NULL;
+    for (int axis = 0; axis < op->ndim; axis++) {
+        op->shape[axis] = tensor->shape[axis];
+        if (tensor->strides)
+            op->strides[axis] = tensor->strides[axis] * td_type_size(op->type);
+    }
+    if (!tensor->strides)
+        tdpy_set_c_order(op);
+    return check_description(op);
+}
+
+static bool read_versioned(operand *op, const dl_versioned *managed) {
+    if (managed->major != DL_MAJOR)
+        return tdpy_fail(PyExc_TypeError, "%s comes as DLPack %u; pass an array of DLPack 1",
+                         op->name, managed->major);
+    op->writable &= !(managed->flags & DL_READ_ONLY);
+    return tdpy_operand_from_dlpack(op, &managed->tensor);
+}
+
+/* The capsule is kept and never marked as used, so its own destructor calls the deleter. */
+static bool read_capsule(operand *op, PyObject *capsule) {
+    if (PyCapsule_IsValid(capsule, DL_VERSIONED_CAPSULE))
+        return read_versioned(op, PyCapsule_GetPointer(capsule, DL_VERSIONED_CAPSULE));
+    if (!PyCapsule_IsValid(capsule, DL_CAPSULE))
+        return tdpy_fail(PyExc_TypeError, "%s.__dlpack__() gave %.80R; it must give a new capsule",
+                         op->name, capsule);
+    const dl_managed *managed = PyCapsule_GetPointer(capsule, DL_CAPSULE);
+    return tdpy_operand_from_dlpack(op, &managed->tensor);
+}
+
+static const dl_exchange *look_up_exchange(PyObject *type) {
+    PyObject *capsule = PyObject_GetAttrString(type, "__dlpack_c_exchange_api__");
+    const dl_exchange *table = capsule ? PyCapsule_GetPointer(capsule, DL_EXCHANGE_CAPSULE) : NULL;
+    Py_XDECREF(capsule);
+    PyErr_Clear();
+    while (table && table->major != DL_MAJOR)
+        table = table->older;
+    return table;
+}
+
+/* NULL, with no error set, if the object's library has none. */
+static const dl_exchange *exchange_of(PyObject *object) {
+    static PyObject *last_type; /* owned, so that no other type can take its address */
+    static const dl_exchange *last_table;
+    PyObject *type = (PyObject *)Py_TYPE(object);
+    if (type == last_type)
+        return last_table;
+    const dl_exchange *table = PyList_CheckExact(object) ? NULL : look_up_exchange(type);
+    if (table) {
+        PyObject *before = last_type;
+        last_type = Py_NewRef(type);
+        last_table = table;
+        Py_XDECREF(before);
+    }
+    return table;
+}
+
+/* The library's own error stays as the cause. */
+static bool refuse_export(const operand *op) {
+    PyObject *type, *cause, *error, *traceback;
+    PyErr_Fetch(&type, &cause, &traceback);
+    PyErr_NormalizeException(&type, &cause, &traceback);
+    error = PyObject_CallFunction(
+        PyExc_TypeError, "N",
+        PyUnicode_FromFormat("%s cannot be read; pass a dense array on the host or a CUDA device",
+                             op->name));
+    if (error) {
+        PyException_SetCause(error, Py_XNewRef(cause));
+        PyErr_SetObject(PyExc_TypeError, error);
+    }
+    Py_XDECREF(error);
+    Py_XDECREF(type);
+    Py_XDECREF(cause);
+    Py_XDECREF(traceback);
+    return false;
+}
+
+static bool read_by_exchange(operand *op) {
+    /* Borrowing is quicker, but does not tell whether the array may be written. */
+    if (op->exchange->lend && !op->written) {
+        dl_tensor tensor;
+        if (op->exchange->lend(op->object, &tensor))
+            return refuse_export(op);
+        return tdpy_operand_from_dlpack(op, &tensor);
+    }
+    dl_versioned *managed;
+    if (op->exchange->from_object(op->object, &managed))
+        return refuse_export(op);
+    op->managed = managed;
+    op->writable = true;
+    return read_versioned(op, managed);
+}
+
+bool tdpy_operand_find_stream(operand *op) {
+    if (!op->exchange || op->device == HOST)
+        return true;
+    if (op->exchange->current_stream(DL_CUDA, op->device, &op->stream))
+        return false;
+    op->stream = tdpy_stream_from_handle((intptr_t)op->stream);
+    return true;
+}
+
+/* The CUDA array interface */
+
+static bool read_axes(PyObject *tuple, int ndim, int64_t *values) {
+    for (int axis = 0; axis < ndim; axis++) {
+        PyObject *item = PyTuple_GetItem(tuple, axis);
+        if (!item || ((values[axis] = PyLong_AsLongLong(item)) == -1 && PyErr_Occurred()))
+            return false;
+    }
+    return true;
+}
+
+bool tdpy_operand_set_layout(operand *op, const char *type, PyObject *shape) {
+    op->type = TD_FLOAT64;
+    while (op->type != TD_NONE && strcmp(tdpy_types[op->type].name, type))
+        op->type--;
+    if (op->type == TD_NONE)
+        return tdpy_fail(PyExc_TypeError, "%s has type %s; convert it to float32 or int64",
+                         op->name, type);
+    if (!set_ndim(op, PyTuple_Size(shape)) || !read_axes(shape, op->ndim, op->shape))
+        return false;
+    tdpy_set_c_order(op);
+    return true;
+}
+
+/* `memory` is a tokendraw._libraries.DeviceMemory. */
+static bool read_device_memory(operand *op, PyObject *memory) {
+    unsigned long long address;
+    const char *type;
+    PyObject *shape, *strides;
+    if (!PyArg_ParseTuple(memory, "KsOO", &address, &type, &shape, &strides) ||
+        !tdpy_operand_set_layout(op, type, shape) ||
+        (strides != Py_None && !read_axes(strides, op->ndim, op->strides)))
+        return false;
+    op->foreign = true;
+    op->data = (char *)(uintptr_t)address;
+    if (!check_description(op) || !tdpy_cuda_ok(td_runtime_locate(op->data, &op->device)))
+        return false;
+    return op->device >= 0 ||
+           tdpy_fail(PyExc_ValueError,
+                     "%s points to %p, which no CUDA device can read; pass device memory", op->name,
+                     op->data);
+}
+
+/* Any object */
+
+static bool read_described(operand *op, void *stream) {
+    PyObject *description = tdpy_call_helper(HELPER_LIBRARIES, "describe", "(sOL)", op->name,
+                                             op->object, tdpy_handle_of_stream(stream));
+    if (!description || !PyTuple_Check(description))
+        return read_copy(op, description);
+    op->keeper = description;
+    PyObject *memory;
+    long long handle;
+    int writable;
+    if (!PyArg_ParseTuple(description, "OLp", &memory, &handle, &writable))
+        return false;
+    op->stream = tdpy_stream_from_handle(handle);
+    op->writable = writable;
+    return PyTuple_Check(memory) ? read_device_memory(op, memory) : read_capsule(op, memory);
+}
+
+bool tdpy_is_direct(PyObject *object) {
+    return PyArray_Check(object) || exchange_of(object);
+}
+
+bool tdpy_operand_read(operand *op, PyObject *object, void *stream) {
+    op->object = Py_NewRef(object);
+    if (PyArray_Check(object))
+        return read_numpy(op, (PyArrayObject *)object) || read_described(op, stream);
+    op->exchange = exchange_of(object);
+    return op->exchange ? read_by_exchange(op) : read_described(op, stream);
+}

@@ -1,0 +1,137 @@
+/* tokendraw._native: the public functions, and the private ones that set and show how they run. */
+#define TDPY_IMPORTS_NUMPY
+#include "python/request.h"
+
+#include "python/docstrings.h"
+
+/* The public functions */
+
+#define ENTRY(name, body, ...)                                                \
+    static PyObject *name(PyObject *Py_UNUSED(module), PyObject *const *args, \
+                          Py_ssize_t positional, PyObject *names) {           \
+        static const signature function = {__VA_ARGS__};                      \
+        return body(&function, args, positional, names);                      \
+    }
+
+ENTRY(sample, tdpy_serve, "sample", PROBS | DRAW, 4, {KEY_probs, KEY_top_k, KEY_top_p, KEY_seed})
+ENTRY(sample_logits, tdpy_serve, "sample_logits", LOGITS | DRAW, 1, {KEY_logits})
+ENTRY(filter_probs, tdpy_serve, "filter_probs", PROBS, 3, {KEY_probs, KEY_top_k, KEY_top_p})
+ENTRY(filter_logits, tdpy_serve, "filter_logits", LOGITS, 1, {KEY_logits})
+ENTRY(check_settings, tdpy_check_only, "Sampler", LOGITS | DRAW, 0, {KEY_logits})
+
+/* How calls run */
+
+static run_options configured = {.isa = TD_ISA_BEST, .threads = 1};
+run_options tdpy_options = {.isa = TD_ISA_BEST, .threads = 1};
+
+/* Leaves *isa alone if `name` is NULL. */
+static bool find_isa(const char *name, td_isa *isa) {
+    for (td_isa each = TD_ISA_SCALAR; name && each <= TD_ISA_NEON; each++) {
+        if (td_isa_name(each) && !strcmp(td_isa_name(each), name)) {
+            *isa = each;
+            return true;
+        }
+    }
+    return !name || tdpy_fail(PyExc_RuntimeError, "this processor or build has no %s path", name);
+}
+
+static PyObject *configure(PyObject *Py_UNUSED(module), PyObject *args) {
+    run_options options = {.isa = TD_ISA_BEST};
+    const char *cpu;
+    int cpu_only;
+    if (!PyArg_ParseTuple(args, "zip", &cpu, &options.threads, &cpu_only) ||
+        !find_isa(cpu, &options.isa))
+        return NULL;
+    options.cpu_only = cpu_only;
+    tdpy_options = configured = options;
+    return Py_NewRef(Py_None);
+}
+
+static PyObject *force(PyObject *Py_UNUSED(module), PyObject *args, PyObject *keywords) {
+    static char *names[] = {"cpu", "threads", "exact", "clusters", NULL};
+    run_options options = configured;
+    const char *cpu = NULL;
+    PyObject *threads = Py_None;
+    int exact = false, clusters = true;
+    if (!PyArg_ParseTupleAndKeywords(args, keywords, "|zOpp", names, &cpu, &threads, &exact,
+                                     &clusters) ||
+        !find_isa(cpu, &options.isa) ||
+        (threads != Py_None && !PyArg_Parse(threads, "i", &options.threads)))
+        return NULL;
+    options.always_share = threads != Py_None;
+    options.routes = (exact ? TD_ROUTE_EXACT : 0) | (clusters ? 0 : TD_ROUTE_NO_CLUSTERS);
+    tdpy_options = options;
+    return Py_NewRef(Py_None);
+}
+
+/* Takes over the reference to `item`. After an error *list is NULL. */
+static void append(PyObject **list, PyObject *item) {
+    if (!item || PyList_Append(*list, item) < 0)
+        Py_CLEAR(*list);
+    Py_XDECREF(item);
+}
+
+static PyObject *state(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
+    PyObject *available = PyList_New(0);
+    for (td_isa each = TD_ISA_SCALAR; available && each <= TD_ISA_NEON; each++)
+        if (td_isa_name(each))
+            append(&available, PyUnicode_FromString(td_isa_name(each)));
+    return Py_BuildValue("{sssNsisO}", "cpu", td_isa_name(tdpy_options.isa), "cpu_available",
+                         available, "threads", tdpy_options.threads, "cuda_built",
+                         TD_WITH_CUDA ? Py_True : Py_False);
+}
+
+static PyObject *describe_device(int device) {
+    td_device_facts facts;
+    if (!tdpy_cuda_ok(td_runtime_describe(device, &facts)))
+        return NULL;
+    return Py_BuildValue("{sisss(ii)sisisK}", "index", device, "name", facts.name, "capability",
+                         facts.major, facts.minor, "sm_count", facts.sm_count, "threads_per_sm",
+                         facts.threads_per_sm, "memory", (unsigned long long)facts.memory);
+}
+
+static PyObject *devices(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
+    int count;
+    if (td_runtime_device_count(&count) || count == 0)
+        return Py_NewRef(Py_None);
+    PyObject *list = PyList_New(0);
+    for (int device = 0; list && device < count; device++)
+        append(&list, describe_device(device));
+    return list;
+}
+
+/* The module */
+
+#define METHOD(function) (PyCFunction)(void (*)(void))(function)
+#define FASTCALL (METH_FASTCALL | METH_KEYWORDS)
+
+static PyMethodDef methods[] = {
+    {"sample", METHOD(sample), FASTCALL, sample_doc},
+    {"sample_logits", METHOD(sample_logits), FASTCALL, sample_logits_doc},
+    {"filter_probs", METHOD(filter_probs), FASTCALL, filter_probs_doc},
+    {"filter_logits", METHOD(filter_logits), FASTCALL, filter_logits_doc},
+    {"_check_settings", METHOD(check_settings), FASTCALL,
+     "Raises what sample_logits would for these keywords, whatever its input."},
+    {"_configure", configure, METH_VARARGS, "(cpu, threads, cpu_only): sets the defaults"},
+    {"_force", METHOD(force), METH_VARARGS | METH_KEYWORDS,
+     "_force(cpu=None, threads=None, exact=False, clusters=True)\n--\n\n"
+     "Sends later calls down one route, for tests. With no arguments, restores the defaults."},
+    {"_state", state, METH_NOARGS, "The part of info() that needs no GPU."},
+    {"_devices", devices, METH_NOARGS, "The CUDA devices, or None."},
+    {NULL, NULL, 0, NULL},
+};
+
+PyMODINIT_FUNC PyInit__native(void) {
+    static PyModuleDef definition = {
+        PyModuleDef_HEAD_INIT,
+        .m_name = "tokendraw._native",
+        .m_size = -1,
+        .m_methods = methods,
+    };
+    if (_import_array() < 0 || !tdpy_request_init())
+        return NULL;
+    PyObject *module = PyModule_Create(&definition);
+    if (module && PyModule_AddFunctions(module, tdpy_device_memory_methods) < 0)
+        Py_CLEAR(module);
+    return module;
+}

@@ -1,0 +1,37 @@
+/* Stands in for cuda/ in a build without nvcc, so that the binding needs no conditionals. */
+#include "runtime.h"
+#include "tokendraw.h"
+
+#if !TD_WITH_CUDA
+#pragma GCC diagnostic ignored "-Wunused-parameter"
+
+#define MISSING(declaration)            \
+    td_runtime_error declaration {      \
+        return td_runtime_last_error(); \
+    }
+
+td_runtime_error td_runtime_last_error(void) {
+    return "this tokendraw was built without CUDA; install it again with nvcc on the PATH, or "
+           "pass arrays on the host";
+}
+
+MISSING(td_runtime_device_count(int *count))
+MISSING(td_runtime_describe(int device, td_device_facts *facts))
+MISSING(td_runtime_locate(const void *pointer, int *device))
+MISSING(td_runtime_switch(int device, int *previous))
+MISSING(td_runtime_is_capturing(void *stream, bool *capturing))
+MISSING(td_runtime_allocate(int device, size_t bytes, void *stream, void **memory))
+MISSING(td_runtime_free(void *memory, void *stream))
+MISSING(td_runtime_copy(void *to, const void *from, size_t bytes, void *stream))
+MISSING(td_runtime_synchronize(void *stream))
+MISSING(td_runtime_order(void *earlier, void *later))
+MISSING(td_runtime_flag(int32_t **flag))
+
+td_status td_cuda_workspace(const td_call *call, size_t *bytes) {
+    return TD_CUDA_FAILED;
+}
+
+td_status td_cuda_run(const td_call *call, void *workspace, size_t bytes, void *stream) {
+    return TD_CUDA_FAILED;
+}
+#endif

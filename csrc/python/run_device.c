@@ -1,0 +1,157 @@
+/* Running a request on a GPU, in the order of its stream. Launches keep the GIL, which also guards
+ * what cuda/ sets up at first use. */
+#include "python/request.h"
+
+/* Graph capture */
+
+static bool is_in_device_memory(request *r, const td_integer *setting) {
+    const operand *op = tdpy_operand_in(r, &setting->rows);
+    return op && op->device != HOST;
+}
+
+static const operand *first_host_operand(request *r) {
+    for (EACH_OPERAND(op, r))
+        if (op->device == HOST && tdpy_extent(op).bytes)
+            return op;
+    return NULL;
+}
+
+/* Why the call could not be captured, or NULL. A %s in it stands for *culprit. */
+static const char *obstacle_to_capture(request *r, const char **culprit) {
+    const operand *on_host = first_host_operand(r);
+    *culprit = on_host ? on_host->name : NULL;
+    if (r->check == CHECK_ALWAYS)
+        return "check=True synchronises, which graph capture forbids; leave it out";
+    if (tdpy_options.cpu_only)
+        return "TOKENDRAW_BACKEND=cpu synchronises, which graph capture forbids; unset it";
+    if (on_host)
+        return "%s is on the host, and graph capture cannot copy it; move it to the device";
+    if (r->function->groups & DRAW && !is_in_device_memory(r, &r->call.seed) &&
+        !is_in_device_memory(r, &r->call.step) && !tdpy_is_greedy(&r->call))
+        return "under graph capture, a seed and a step on the host would freeze, and every replay "
+               "would draw with the same noise; pass step as a device array, with advance=True";
+    return NULL;
+}
+
+static bool check_capture(request *r) {
+    const char *culprit, *obstacle = obstacle_to_capture(r, &culprit);
+    bool capturing = false;
+    if (obstacle && !tdpy_cuda_ok(td_runtime_is_capturing(r->stream, &capturing)))
+        return false;
+    return !capturing || tdpy_fail(PyExc_ValueError, obstacle, culprit);
+}
+
+/* Operands that live on other streams */
+
+typedef struct stream_set {
+    int count;
+    void *streams[MAX_OPERANDS];
+} stream_set;
+
+static void add_stream(stream_set *set, void *stream) {
+    for (int i = 0; i < set->count; i++)
+        if (set->streams[i] == stream)
+            return;
+    set->streams[set->count++] = stream;
+}
+
+/* A caller who names the stream has ordered the work. So has one who captures, and a wait for a
+ * stream outside the capture would spoil it. */
+static bool find_other_streams(request *r, stream_set *others) {
+    others->count = 0;
+    if (r->given[KEY_stream])
+        return true;
+    for (EACH_OPERAND(op, r)) {
+        if (op->exchange != r->input->exchange && !tdpy_operand_find_stream(op))
+            return false;
+        if (op->device != HOST && op->stream != NO_STREAM && op->stream != r->stream)
+            add_stream(others, op->stream);
+    }
+    bool capturing = false;
+    if (others->count && !tdpy_cuda_ok(td_runtime_is_capturing(r->stream, &capturing)))
+        return false;
+    if (capturing)
+        others->count = 0;
+    return true;
+}
+
+static bool wait_for(const stream_set *others, void *stream) {
+    for (int i = 0; i < others->count; i++)
+        if (!tdpy_cuda_ok(td_runtime_order(others->streams[i], stream)))
+            return false;
+    return true;
+}
+
+/* Their next work may read what the call writes, or refill what it reads. */
+static bool hold_back(const stream_set *others, void *stream) {
+    for (int i = 0; i < others->count; i++)
+        if (!tdpy_cuda_ok(td_runtime_order(stream, others->streams[i])))
+            return false;
+    return true;
+}
+
+/* The launch */
+
+/* Device memory that lasts for one call. Each is NULL unless it is needed. */
+typedef struct temporaries {
+    void *operands, *workspace, *faults;
+} temporaries;
+
+static bool allocate(const request *r, size_t bytes, void **memory) {
+    return !bytes || tdpy_cuda_ok(td_runtime_allocate(r->device, bytes, r->stream, memory));
+}
+
+static bool release(const request *r, void *memory, bool ok) {
+    td_runtime_error error = memory ? td_runtime_free(memory, r->stream) : NULL;
+    return ok && tdpy_cuda_ok(error);
+}
+
+static bool fetch_and_check_faults(const request *r, const void *device_faults, size_t bytes) {
+    td_fault *faults = malloc(bytes);
+    bool ok = (faults || PyErr_NoMemory()) &&
+              tdpy_copy_and_wait(faults, device_faults, bytes, r->stream) &&
+              tdpy_check_faults(r, faults, 0, r->rows);
+    free(faults);
+    return ok;
+}
+
+static bool launch_parts(request *r, temporaries *t) {
+    int64_t part_rows = tdpy_plan_parts(r);
+    size_t bytes, fault_bytes = r->check == CHECK_ALWAYS ? (size_t)r->rows * sizeof(td_fault) : 0;
+    if (!tdpy_measure_parts(r, part_rows, td_cuda_workspace, &bytes) ||
+        !allocate(r, bytes, &t->workspace) || !allocate(r, fault_bytes, &t->faults))
+        return false;
+    for (int64_t row = 0; row < r->rows; row += part_rows) {
+        tdpy_select_part(r, row);
+        r->call.faults = t->faults ? (td_fault *)t->faults + row : NULL;
+        if (!tdpy_status_ok(td_cuda_run(&r->call, t->workspace, bytes, r->stream)))
+            return false;
+    }
+    return !t->faults || fetch_and_check_faults(r, t->faults, fault_bytes);
+}
+
+static bool launch(request *r) {
+    if (r->check == CHECK_DEFAULT && !(r->call.any_bad = tdpy_bad_row_flag()))
+        return false;
+    if (tdpy_options.cpu_only)
+        return tdpy_run_through_host(r);
+    temporaries t = {NULL, NULL, NULL};
+    bool ok =
+        (!first_host_operand(r) || tdpy_upload_operands(r, &t.operands)) && launch_parts(r, &t);
+    ok = release(r, t.faults, ok);
+    ok = release(r, t.workspace, ok);
+    return release(r, t.operands, ok);
+}
+
+static bool run_on_current_device(request *r) {
+    stream_set others;
+    if (!check_capture(r) || !find_other_streams(r, &others) || !tdpy_make_results(r))
+        return false;
+    return !r->rows || (wait_for(&others, r->stream) && launch(r) && hold_back(&others, r->stream));
+}
+
+bool tdpy_run_on_device(request *r) {
+    int previous;
+    return tdpy_cuda_ok(td_runtime_switch(r->device, &previous)) &&
+           tdpy_leave_device(previous, r->device, run_on_current_device(r));
+}

@@ -1,0 +1,104 @@
+/* Running a request on the CPU. */
+#include "python/request.h"
+
+#include "cpu/pool.h"
+
+/* Work is counted in columns read, of which a core does several in a nanosecond. */
+#define WORK_OF_A_DRAW 1024
+#define WORK_WORTH_THE_GIL                                                                         \
+    16384                          /* below it, getting the GIL back can take longer than the call \
+                                    */
+#define WORK_WORTH_A_THREAD 262144 /* about the time that a thread takes to wake */
+
+#define LARGEST_SPARE ((size_t)64 << 20)
+
+typedef struct scratch {
+    char *memory;
+    size_t bytes;
+} scratch;
+
+/* Guarded by the GIL. A call takes it away, so one that runs meanwhile gets memory of its own. */
+static scratch spare;
+
+static bool take_scratch(scratch *s, size_t bytes) {
+    *s = spare;
+    spare = (scratch){NULL, 0};
+    if (s->memory && s->bytes >= bytes)
+        return true;
+    free(s->memory);
+    *s = (scratch){malloc(TD_MAX(bytes, 1)), bytes};
+    return s->memory || PyErr_NoMemory();
+}
+
+static void return_scratch(scratch s) {
+    if (spare.memory || s.bytes > LARGEST_SPARE)
+        free(s.memory);
+    else
+        spare = s;
+}
+
+static double work_of_a_row(const request *r) {
+    const td_call *call = &r->call;
+    return (double)(r->columns + call->history.length + call->bias_ids.length +
+                    call->top_ids.length + WORK_OF_A_DRAW * TD_MAX(call->tokens.length, 1));
+}
+
+static void choose_workers(request *r, int64_t part_rows) {
+    double workers = (double)TD_MIN(tdpy_options.threads, part_rows);
+    if (!tdpy_options.always_share)
+        workers = TD_MIN(workers, (double)part_rows * work_of_a_row(r) / WORK_WORTH_A_THREAD);
+    if (workers >= 2) {
+        r->call.workers = (int32_t)workers;
+        r->call.parallel = td_pool_run;
+    }
+}
+
+/* A part with a bad row holds its own steps back; this takes back those of the parts before it. */
+static void take_back_steps(request *r, int64_t rows) {
+    const operand *steps = tdpy_operand_in(r, &r->call.step.rows);
+    for (int64_t row = 0; row < rows; row++) {
+        char *item = tdpy_row_of(r, steps, row);
+        td_store_bits(item, td_type_size(steps->type),
+                      (uint64_t)td_load_integer(item, steps->type) - 1);
+    }
+}
+
+/* Needs no GIL. Leaves *row at the first row of the part that failed. */
+static td_status run_parts(request *r, int64_t part_rows, void *workspace, size_t bytes,
+                           int64_t *row) {
+    for (*row = 0; *row < r->rows; *row += part_rows) {
+        tdpy_select_part(r, *row);
+        td_status status = td_host_run(&r->call, workspace, bytes);
+        if (status == TD_OK || (status == TD_BAD_ROW && !r->call.faults))
+            continue;
+        if (r->call.advance)
+            take_back_steps(r, *row);
+        return status;
+    }
+    return TD_OK;
+}
+
+bool tdpy_run_on_host(request *r, bool raise_for_bad_rows) {
+    int64_t part_rows = tdpy_plan_parts(r), row;
+    choose_workers(r, part_rows);
+    if (raise_for_bad_rows && r->call.advance)
+        r->call.advance = TD_ADVANCE_ALL_OR_NONE;
+
+    size_t bytes, fault_bytes = raise_for_bad_rows ? (size_t)part_rows * sizeof(td_fault) : 0;
+    scratch s;
+    if (!tdpy_measure_parts(r, part_rows, td_host_workspace, &bytes) ||
+        !take_scratch(&s, fault_bytes + bytes))
+        return false;
+    r->call.faults = raise_for_bad_rows ? (td_fault *)s.memory : NULL;
+
+    bool is_long = (double)r->rows * work_of_a_row(r) >= WORK_WORTH_THE_GIL;
+    PyThreadState *thread = is_long ? PyEval_SaveThread() : NULL;
+    td_status status = run_parts(r, part_rows, s.memory + fault_bytes, bytes, &row);
+    if (is_long)
+        PyEval_RestoreThread(thread);
+
+    bool ok = (status != TD_BAD_ROW || tdpy_check_faults(r, r->call.faults, row, part_rows)) &&
+              tdpy_status_ok(status);
+    return_scratch(s);
+    return ok;
+}

@@ -1,0 +1,48 @@
+"""Draw the next token, at about the cost of argmax, with one result on CPU and GPU.
+
+>>> import tokendraw
+>>> int(tokendraw.sample([0.1, 0.7, 0.2], top_k=50, top_p=0.5, seed=0))
+1
+
+`sample` and `sample_logits` draw, `filter_probs` and `filter_logits` show what they draw from, and
+`Sampler` holds the settings of a loop. `tokendraw.reference` has the same rules in plain NumPy.
+"""
+
+import importlib as _importlib
+import typing as _typing
+
+from ._environment import configure as _configure
+from ._environment import info
+from ._native import filter_logits, filter_probs, sample, sample_logits
+from ._results import BadRowWarning, Draw, SeedReuseWarning
+from ._sampler import Sampler
+from ._version import VERSION as _VERSION
+
+__version__ = _VERSION
+__all__ = [
+    "BadRowWarning",
+    "Draw",
+    "Sampler",
+    "SeedReuseWarning",
+    "filter_logits",
+    "filter_probs",
+    "info",
+    "sample",
+    "sample_logits",
+]
+
+if _typing.TYPE_CHECKING:
+    from . import reference as reference
+else:
+
+    def __getattr__(name):
+        if name == "reference":
+            return _importlib.import_module(".reference", __name__)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+# Pickles and tracebacks then name the public module, which leaves the private ones free to move.
+for _public in (BadRowWarning, Draw, Sampler, SeedReuseWarning):
+    _public.__module__ = __name__
+
+_configure()

@@ -1,0 +1,152 @@
+"""Turns host values that the binding cannot read in place into NumPy arrays that it can."""
+
+import reprlib
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+LONGEST_LIST = 2**24
+LARGEST_ID = 2**31 - 1
+
+
+def numbers(name: str, value: object) -> Array:
+    """Anything that NumPy reads as real numbers, in a type and byte order that the kernels read."""
+    try:
+        array = np.asarray(value)
+    except ValueError as error:
+        raise ValueError(f"{name} is {reprlib.repr(value)}; pass rows of one length") from error
+    dtype = array.dtype
+    if dtype.kind in "biu" or dtype.char in "efd" or dtype.name == "bfloat16":
+        native = dtype.newbyteorder("=")
+        return array if dtype.isnative else _copy(array, lambda own: own.astype(native))
+    if dtype.char == "g":
+        return _copy(array, _narrow)
+    if dtype.isbuiltin == 2 and np.can_cast(dtype, np.float32):  # such as ml_dtypes' float8
+        return float32(array)
+    if dtype.kind == "O" and all(type(item) in (int, float) for item in array.flat):
+        return array.astype(np.float64)  # integers beyond 64 bits
+    found = f"has type {dtype}" if array is value else f"is {reprlib.repr(value)}"
+    raise TypeError(f"{name} {found}; pass real numbers")
+
+
+def float32(array: Array) -> Array:
+    return _copy(array, lambda own: own.astype(np.float32))
+
+
+def compact(array: Array) -> Array:
+    return _copy(array, np.ndarray.copy)
+
+
+def _copy(array: Array, convert: Callable[[Array], Array]) -> Array:
+    """Converts each item once: what was broadcast stays so, and takes no memory."""
+    own = array[(*(slice(None if stride else 1) for stride in array.strides), ...)]
+    with np.errstate(over="ignore", under="ignore"):
+        return np.broadcast_to(convert(own), array.shape)
+
+
+def _narrow(wide: Array) -> Array:
+    """float64 keeps whole numbers exact, but must not round a value on its way to float32."""
+    doubles = wide.astype(np.float64)
+    return np.where(doubles == wide, doubles, wide.astype(np.float32))
+
+
+def seed(value: object, draw: bool) -> object:
+    """A generator's next number, or a list's integers mod 2^64. Anything else passes through."""
+    if isinstance(value, (list, tuple)):
+        items = np.array(value, dtype=object)
+        bits = [_integer("seed", item) % 2**64 for item in items.flat]
+        return np.array(bits, np.uint64).reshape(items.shape)
+    if isinstance(value, np.random.Generator):
+        return int(value.integers(2**64, dtype=np.uint64)) if draw else 0
+    return value
+
+
+def _integer(name: str, item: object) -> int:
+    if isinstance(item, (bool, np.bool_)) or not hasattr(item, "__index__"):
+        raise TypeError(f"{name} holds {reprlib.repr(item)}; pass integers")
+    return int(item.__index__())
+
+
+def token_lists(name: str, value: object) -> object:
+    """Nested lists of ids, with -1 at the end of the short rows. Anything else passes through."""
+    if not isinstance(value, (list, tuple, range)):
+        return value
+    if len(value) > LONGEST_LIST and not _is_row(value[0]):
+        raise ValueError(f"{name} has length {len(value)}; pass at most 2**24 ids for a row")
+    if value and _is_row(value[0]):
+        return _pad(name, [_row(name, part) for part in value])
+    if set(map(type, value)) <= {int, np.int64}:
+        try:
+            return np.array(value, np.int64)
+        except OverflowError:
+            pass
+    # One at a time, which also reads the 0-d device arrays that earlier calls returned.
+    return np.array([_token_id(name, item) for item in value], np.int64)
+
+
+def _token_id(name: str, item: object) -> int:
+    """An integer that is no token id stays none, whatever its size."""
+    return max(-1, min(_integer(name, item), LARGEST_ID + 1))
+
+
+def _is_row(item: object) -> bool:
+    return isinstance(item, (list, tuple, range)) or getattr(item, "ndim", 0) > 0
+
+
+def _row(name: str, part: Any) -> Array:
+    if not _is_row(part):
+        raise ValueError(f"{name} is unevenly nested; only its rows may differ in length")
+    if isinstance(part, np.ndarray) and part.dtype.kind == "i":
+        return part
+    return np.asarray(token_lists(name, part.tolist() if hasattr(part, "tolist") else part))
+
+
+def _pad(name: str, parts: list[Array]) -> Array:
+    if len({part.shape[:-1] for part in parts}) > 1:
+        raise ValueError(f"{name} is unevenly nested; only its rows may differ in length")
+    length = max(part.shape[-1] for part in parts)
+    if length > LONGEST_LIST:
+        raise ValueError(f"{name} has length {length}; pass at most 2**24 ids for a row")
+    rows = np.full((len(parts), *parts[0].shape[:-1], length), -1, np.int64)
+    for row, part in zip(rows, parts, strict=True):
+        row[..., : part.shape[-1]] = part
+    return rows
+
+
+def bias(value: object) -> object:
+    """A dict, or lists of them, as the tuple (ids, values). Anything else passes through."""
+    first = value
+    while isinstance(first, list) and first:
+        first = first[0]
+    if not isinstance(first, (Mapping, list)):
+        return value
+    dicts = np.array(_as_dicts(value), dtype=object)
+    if not all(isinstance(entries, dict) for entries in dicts.flat):
+        raise ValueError("bias is unevenly nested; pass one dict for each row")
+    length = max(map(len, dicts.flat), default=0)
+    ids = np.full((*dicts.shape, length), -1, np.int64)
+    values = np.zeros(ids.shape, np.float32)
+    for row, entries in np.ndenumerate(dicts):
+        ids[row][: len(entries)] = [_token_id("bias", key) for key in entries]
+        values[row][: len(entries)] = _bias_values(entries)
+    return ids, values
+
+
+def _as_dicts(value: object) -> object:
+    """NumPy takes a dict for one object, but any other mapping for a sequence."""
+    if isinstance(value, list):
+        return [_as_dicts(part) for part in value]
+    if not isinstance(value, Mapping):
+        raise TypeError(f"bias holds {reprlib.repr(value)} among its dicts; pass {{}} for no bias")
+    return dict(value)
+
+
+def _bias_values(entries: Mapping[Any, Any]) -> Array:
+    values = numbers("bias", list(entries.values()))
+    if values.ndim != 1 or values.dtype.kind == "b":
+        raise TypeError(f"bias is {reprlib.repr(entries)}; map each id to one number")
+    return float32(values)

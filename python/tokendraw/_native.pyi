@@ -1,0 +1,131 @@
+from collections.abc import Mapping
+from typing import Any, Protocol, SupportsIndex, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+class _HasDLPack(Protocol):
+    def __dlpack_device__(self) -> Any: ...
+
+class _HasCudaInterface(Protocol):
+    @property
+    def __cuda_array_interface__(self) -> Any: ...
+
+_Array: TypeAlias = ArrayLike | _HasDLPack | _HasCudaInterface
+_Setting: TypeAlias = float | _Array | None
+_Bias: TypeAlias = Mapping[int, float] | list[Any] | tuple[_Array, _Array] | _Array
+
+# Results are arrays of the input's library, or a Draw of them, which no annotation can follow.
+def sample(
+    probs: _Array,
+    top_k: _Setting = 0,
+    top_p: _Setting = 1.0,
+    seed: _Setting | np.random.Generator = None,
+    *,
+    min_p: _Setting = 0.0,
+    min_keep: _Setting = 1,
+    order: str = "k-then-p",
+    ties: str = "lowest-id",
+    ids: _Array | None = None,
+    count: _Setting = None,
+    vocab_offset: SupportsIndex = 0,
+    step: _Setting = None,
+    lane: _Setting = None,
+    advance: bool = False,
+    n: SupportsIndex | None = None,
+    logprobs: SupportsIndex | None = None,
+    logprobs_of: str = "kept",
+    force_drawn: bool = False,
+    out: _Array | None = None,
+    stream: object = None,
+    check: bool | None = None,
+) -> Any: ...
+def sample_logits(
+    logits: _Array,
+    *,
+    top_k: _Setting = 0,
+    top_p: _Setting = 1.0,
+    seed: _Setting | np.random.Generator = None,
+    temperature: _Setting = 1.0,
+    history: _Array | None = None,
+    history_length: _Setting = None,
+    repetition_penalty: _Setting = 1.0,
+    frequency_penalty: _Setting = 0.0,
+    presence_penalty: _Setting = 0.0,
+    penalty_window: _Setting = 0,
+    prompt_length: _Setting = 0,
+    bias: _Bias | None = None,
+    mask: _Array | None = None,
+    bitmask: _Array | None = None,
+    min_p: _Setting = 0.0,
+    min_keep: _Setting = 1,
+    order: str = "k-then-p",
+    ties: str = "lowest-id",
+    ids: _Array | None = None,
+    count: _Setting = None,
+    vocab_offset: SupportsIndex = 0,
+    step: _Setting = None,
+    lane: _Setting = None,
+    advance: bool = False,
+    n: SupportsIndex | None = None,
+    logprobs: SupportsIndex | None = None,
+    logprobs_of: str = "kept",
+    force_drawn: bool = False,
+    out: _Array | None = None,
+    stream: object = None,
+    check: bool | None = None,
+) -> Any: ...
+def filter_probs(
+    probs: _Array,
+    top_k: _Setting = 0,
+    top_p: _Setting = 1.0,
+    *,
+    min_p: _Setting = 0.0,
+    min_keep: _Setting = 1,
+    order: str = "k-then-p",
+    ties: str = "lowest-id",
+    ids: _Array | None = None,
+    count: _Setting = None,
+    vocab_offset: SupportsIndex = 0,
+    out: _Array | None = None,
+    stream: object = None,
+    check: bool | None = None,
+) -> Any: ...
+def filter_logits(
+    logits: _Array,
+    *,
+    top_k: _Setting = 0,
+    top_p: _Setting = 1.0,
+    temperature: _Setting = 1.0,
+    history: _Array | None = None,
+    history_length: _Setting = None,
+    repetition_penalty: _Setting = 1.0,
+    frequency_penalty: _Setting = 0.0,
+    presence_penalty: _Setting = 0.0,
+    penalty_window: _Setting = 0,
+    prompt_length: _Setting = 0,
+    bias: _Bias | None = None,
+    mask: _Array | None = None,
+    bitmask: _Array | None = None,
+    min_p: _Setting = 0.0,
+    min_keep: _Setting = 1,
+    order: str = "k-then-p",
+    ties: str = "lowest-id",
+    ids: _Array | None = None,
+    count: _Setting = None,
+    vocab_offset: SupportsIndex = 0,
+    out: _Array | None = None,
+    stream: object = None,
+    check: bool | None = None,
+) -> Any: ...
+def _check_settings(**settings: Any) -> None: ...
+def _configure(cpu: str | None, threads: int, cpu_only: bool, /) -> None: ...
+def _force(
+    cpu: str | None = None, threads: int | None = None, exact: bool = False, clusters: bool = True
+) -> None: ...
+def _state() -> dict[str, Any]: ...
+def _devices() -> list[dict[str, Any]] | None: ...
+def _allocate(size: int, device: int, stream: int, /) -> tuple[object, int]: ...
+def _order(device: int, earlier: int, later: int, /) -> None: ...
+def _copy(device: int, to: int, source: int, size: int, /) -> None: ...
+def _export(block: object, dtype: str, shape: tuple[int, ...], versioned: bool, /) -> object: ...
