@@ -1,0 +1,78 @@
+"""python -m tokendraw: draws a token for each row of a .npy file."""
+
+import argparse
+import sys
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import __version__, _demo, sample, sample_logits
+
+SETTINGS: dict[str, tuple[type, str]] = {
+    "top_k": (int, "keep the K best tokens"),
+    "top_p": (float, "keep the fewest best tokens whose share reaches P"),
+    "min_p": (float, "keep the tokens with at least P times the best one's chance"),
+    "min_keep": (int, "no filter keeps fewer than this"),
+    "temperature": (float, "with --logits; 0 picks the best token"),
+    "order": (str, "k-then-p (default), joint, min-p-first or temperature-last"),
+    "ties": (str, "lowest-id (default), keep or transformers"),
+    "seed": (int, "repeats a draw; without it, each run differs"),
+    "step": (int, "another draw from the same seed"),
+    "n": (int, "draw this many tokens from each row"),
+}
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="python -m tokendraw",
+        description="Print one token for each row of FILE. With no file, draw from a built-in "
+        "example, and show the back ends and their speed on this machine.",
+    )
+    parser.add_argument("file", nargs="?", metavar="FILE", help="a .npy array, (..., vocab)")
+    parser.add_argument("--logits", action="store_true", help="it holds logits, not probabilities")
+    for name, (kind, text) in SETTINGS.items():
+        metavar = name[-1].upper() if name[-2:] in ("_k", "_p") else name.upper()
+        parser.add_argument(f"--{name.replace('_', '-')}", type=kind, metavar=metavar, help=text)
+    parser.add_argument("--version", action="version", version=f"tokendraw {__version__}")
+    return parser
+
+
+def load(path: str) -> NDArray[Any]:
+    with open(path, "rb") as file:
+        try:
+            return np.lib.format.read_array(file, allow_pickle=False)
+        except ValueError as error:
+            raise ValueError(
+                f"{path} is not a .npy file of numbers ({error}); write it with numpy.save"
+            ) from None
+
+
+def draw(options: argparse.Namespace) -> NDArray[np.int64]:
+    """The tokens, with a line for each row."""
+    settings = {name: value for name in SETTINGS if (value := getattr(options, name)) is not None}
+    rows = load(options.file) if options.file else _demo.example(options.logits)
+    tokens = (sample_logits if options.logits else sample)(rows, **settings)
+    return np.reshape(tokens, (-1, options.n or 1))
+
+
+def main(arguments: list[str] | None = None) -> int:
+    parser = make_parser()
+    options = parser.parse_args(arguments)
+    if options.temperature is not None and not options.logits:
+        parser.error("--temperature applies to logits only; add --logits if that is what they are")
+    try:
+        tokens = draw(options)
+    except (OSError, TypeError, ValueError, MemoryError) as error:
+        message = str(error).replace("call sample_logits or filter_logits", "add --logits")
+        print(f"tokendraw: {message or 'out of memory'}", file=sys.stderr)
+        return 1
+    if options.file:
+        np.savetxt(sys.stdout, tokens, fmt="%d")
+    else:
+        _demo.show(tokens[0])
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
