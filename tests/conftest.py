@@ -74,6 +74,6 @@ def jax(request):
     # By default JAX takes three quarters of the GPU's memory, in each test process.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     module = pytest.importorskip("jax")
-    if request.node.get_closest_marker("gpu") and module.default_backend() != "gpu":
+    if request.node.get_closest_marker("gpu") and module.default_backend() == "cpu":
         pytest.skip("this build of JAX cannot use the GPU")
     return module

@@ -114,7 +114,7 @@ def test_numba():
 
 def test_jax(jax):
     def from_jax(array):
-        assert {device.platform for device in array.devices()} == {"gpu"}
+        assert array.devices() == {jax.devices()[0]}
         assert array.dtype in (np.int32, np.float32)
         return np.asarray(array).astype(np.int64 if array.dtype == np.int32 else np.float32)
 
