@@ -1,0 +1,97 @@
+"""Each way that FlashInfer offers to do a job. Reports show the fastest.
+
+The joint route counts too, though it measures top-p against the whole row. Penalties, which
+FlashInfer lacks, are applied by torch. Its batch-invariant routes need Blackwell and are left out.
+"""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import count
+from typing import Any
+
+import flashinfer  # type: ignore[import-not-found]
+from flashinfer import cake_sampling, sampling
+
+from ..arrays import Array
+from ..jobs import Call, Job
+from .torch_chain import cool, penalise
+
+VERSION = flashinfer.__version__
+FUSED_LARGEST_K = 1024
+OFFSET_STRIDE = 2**32
+
+_offsets = count(0, OFFSET_STRIDE)
+
+# Takes the seed and offset as keywords.
+Route = Callable[..., Array]
+
+
+def logits_of(job: Job) -> Array:
+    return cool(penalise(job.rows, job.settings), job.settings)
+
+
+def probs_of(job: Job) -> Array:
+    if not job.logits:
+        return job.rows
+    return sampling.softmax(penalise(job.rows, job.settings), job.settings.get("temperature"))
+
+
+def on(prepare: Callable[[Job], Array], job: Job, draw: Any, *settings: Any, **more: Any) -> Route:
+    return lambda **noise: draw(prepare(job), *settings, **more, **noise)
+
+
+def fused(job: Job, seed: int, offset: int) -> Array:
+    return cake_sampling.top_k_top_p_sampling_from_probs(
+        probs_of(job),
+        job.settings["top_k"],
+        job.settings["top_p"],
+        top_k_max=job.largest_k,
+        philox_seed=seed,
+        philox_offset=offset,
+    )
+
+
+def unsorted_top_k(job: Job, **noise: int) -> Array:
+    values, ids = flashinfer.top_k(penalise(job.rows, job.settings), job.largest_k)
+    if job.logits:
+        probs = cool(values, job.settings).softmax(-1)
+    else:
+        probs = values / values.sum(-1, keepdim=True)
+    index = sampling.top_p_sampling_from_probs(probs, job.settings["top_p"], **noise)
+    return ids.gather(1, index[:, None].long())[:, 0]
+
+
+def top_k_routes(job: Job) -> Iterator[tuple[str, Route]]:
+    cuts = job.settings["top_k"], job.settings["top_p"]
+    from_probs = partial(on, probs_of, job, sampling.top_k_top_p_sampling_from_probs, *cuts)
+    from_logits = partial(on, logits_of, job, sampling.top_k_top_p_sampling_from_logits, *cuts)
+    k_first = partial(from_logits if job.logits else from_probs, top_k_max=job.largest_k)
+    yield "k first", k_first()
+    yield "k first, not deterministic", k_first(deterministic=False)
+    yield "joint", from_probs(filter_apply_order="joint", deterministic=False)
+    if job.largest_k <= FUSED_LARGEST_K:
+        yield "fused", partial(fused, job)
+    if not job.case.per_row:
+        yield "unsorted top_k", partial(unsorted_top_k, job)
+
+
+def routes(job: Job) -> Iterator[tuple[str, Route]]:
+    if "top_k" in job.settings:
+        yield from top_k_routes(job)
+        return
+    name = next((name for name in ("top_p", "min_p") if name in job.settings), None)
+    draw = getattr(sampling, f"{name}_sampling_from_probs" if name else "sampling_from_probs")
+    from_probs = partial(on, probs_of, job, draw, *([job.settings[name]] if name else []))
+    yield "default", from_probs()
+    yield "not deterministic", from_probs(deterministic=False)
+    if job.logits and not name:
+        yield "from logits", on(logits_of, job, sampling.sampling_from_logits)
+
+
+def with_fresh_noise(route: Route, seed: int) -> Array:
+    return route(seed=seed, offset=next(_offsets))
+
+
+def calls(job: Job) -> Iterator[tuple[str, Call]]:
+    for name, route in routes(job):
+        yield f"FlashInfer: {name}", partial(with_fresh_noise, route, job.seed)

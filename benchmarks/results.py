@@ -1,0 +1,75 @@
+"""What a run found, as it is saved in JSON."""
+
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from .cases import Case, Target
+
+YARDSTICKS = ("tokendraw", "baseline", "argmax", "read", "baseline read")
+
+
+@dataclass
+class Result:
+    section: str
+    job: str
+    form: str
+    rows: str
+    vocab: int
+    batch: int
+    targets: list[Target]
+    # A contender's name is its family, or "family: route".
+    microseconds: dict[str, float] = field(default_factory=dict)
+    failures: dict[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, section: str, case: Case) -> "Result":
+        return cls(section, case.job, case.form, case.rows, case.vocab, case.batch, [*case.targets])
+
+    def fail(self, name: str, error: Exception) -> None:
+        first_line = str(error).strip().partition("\n")[0]
+        self.failures[name] = f"{type(error).__name__}: {first_line}"
+
+    def fastest(self) -> dict[str, tuple[str, float]]:
+        """The name and time of each family's fastest route, fastest family first."""
+        best: dict[str, tuple[str, float]] = {}
+        for name, time in sorted(self.microseconds.items(), key=lambda item: item[1]):
+            best.setdefault(name.partition(":")[0], (name, time))
+        return best
+
+    def peers(self) -> list[tuple[str, float]]:
+        return [best for family, best in self.fastest().items() if family not in YARDSTICKS]
+
+    def time(self, family: str) -> float | None:
+        best = (
+            next(iter(self.peers()), None) if family == "best peer" else self.fastest().get(family)
+        )
+        return best[1] if best else None
+
+    def ratio(self, family: str) -> float | None:
+        """tokendraw's time over that of `family`."""
+        ours, theirs = self.time("tokendraw"), self.time(family)
+        return ours / theirs if ours and theirs else None
+
+    def meets(self, target: Target) -> bool | None:
+        ratio = self.ratio(target.against)
+        return None if ratio is None else ratio <= target.limit
+
+
+@dataclass
+class Run:
+    command: str
+    machine: dict[str, str]
+    results: list[Result] = field(default_factory=list)
+
+    def save(self, path: Path) -> None:
+        path.write_text(json.dumps(self, default=vars) + "\n")
+
+    @classmethod
+    def load(cls, path: Path) -> "Run":
+        saved = json.loads(path.read_text())
+        results = [
+            Result(**each | {"targets": [Target(**target) for target in each["targets"]]})
+            for each in saved["results"]
+        ]
+        return cls(saved["command"], saved["machine"], results)

@@ -1,0 +1,57 @@
+"""The kinds of rows that cases draw from, made on the device that will read them."""
+
+from collections.abc import Callable
+from functools import cache, partial
+from math import inf
+
+from . import recorded
+from .arrays import Array, Arrays
+
+BLOCK = 16  # rows are made in blocks, so a row is the same in a batch of any size
+
+# Turns a block of standard normal noise, and the block's number, into logits.
+Kind = Callable[[Arrays, Array, int], Array]
+
+
+def ranks(arrays: Arrays, noise: Array, block: int) -> Array:
+    """A shuffle of 1 to vocab for each row, independent of `noise`."""
+    order = arrays.normal(tuple(noise.shape), seed=2 * block + 1).argsort(-1)
+    return arrays.cast(order + 1, "float32")
+
+
+def zipf(slope: float, arrays: Arrays, noise: Array, block: int) -> Array:
+    return -slope * arrays.xp.log(ranks(arrays, noise, block)) + 0.3 * noise
+
+
+def ten_left(banned: float, arrays: Arrays, noise: Array, block: int) -> Array:
+    return arrays.xp.where(ranks(arrays, noise, block) <= 10, noise, banned)
+
+
+def from_model(arrays: Arrays, noise: Array, block: int) -> Array:
+    """The recorded rows; past the first block, a little noise keeps their copies distinct."""
+    return arrays.put(recorded.logits()) + (0.01 if block else 0.0) * noise
+
+
+KINDS: dict[str, Kind] = {
+    "peaked": partial(zipf, 1.6),
+    "broad": partial(zipf, 1.0),
+    "recorded": from_model,
+    "flat": lambda arrays, noise, block: arrays.xp.zeros_like(noise) + noise[:, :1],
+    "nearly flat": lambda arrays, noise, block: 0.01 * noise,
+    "ascending": lambda arrays, noise, block: arrays.sort(zipf(1.0, arrays, noise, block)),
+    "descending": lambda arrays, noise, block: -arrays.sort(-zipf(1.0, arrays, noise, block)),
+    "two-valued": lambda arrays, noise, block: arrays.cast(noise > 0, "float32"),
+    "ten left": partial(ten_left, -inf),
+    "ten left, finite": partial(ten_left, -1e30),
+}
+
+
+@cache
+def block_of(arrays: Arrays, kind: str, vocab: int, block: int) -> Array:
+    return KINDS[kind](arrays, arrays.normal((BLOCK, vocab), seed=2 * block), block)
+
+
+def logits(arrays: Arrays, kind: str, vocab: int, count: int) -> Array:
+    """At least `count` distinct float32 rows."""
+    blocks = range(-(-count // BLOCK))
+    return arrays.xp.concatenate([block_of(arrays, kind, vocab, block) for block in blocks])
