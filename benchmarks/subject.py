@@ -40,7 +40,7 @@ def calls(arrays: Arrays, captured: bool, job: Job) -> Iterator[tuple[str, Call]
 
 def expected_token(arrays: Arrays, job: Job, row: int) -> int:
     values = arrays.get(job.rows[row])
-    settings = {
+    settings: dict[str, Any] = {
         name: value if np.isscalar(value) else arrays.get(value)
         for name, value in job.settings_of(row).items()
         if name != "logprobs"
