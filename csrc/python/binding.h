@@ -64,6 +64,9 @@ phrase tdpy_say_index(int ndim, const int64_t *shape, int64_t number);
 
 PyObject *tdpy_tuple(int length, const int64_t *values);
 
+/* Unlike PyObject_GetAttrString, it leaves no new string in Python's cache at each call. */
+PyObject *tdpy_attribute(PyObject *object, const char *name);
+
 /* The Python modules that do the binding's rare work. Each is imported at first use. */
 typedef enum helper { HELPER_CONVERT, HELPER_LIBRARIES, HELPER_RESULTS, HELPER_NUMPY } helper;
 

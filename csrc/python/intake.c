@@ -143,7 +143,7 @@ static bool read_capsule(operand *op, PyObject *capsule) {
 }
 
 static const dl_exchange *look_up_exchange(PyObject *type) {
-    PyObject *capsule = PyObject_GetAttrString(type, "__dlpack_c_exchange_api__");
+    PyObject *capsule = tdpy_attribute(type, "__dlpack_c_exchange_api__");
     const dl_exchange *table = capsule ? PyCapsule_GetPointer(capsule, DL_EXCHANGE_CAPSULE) : NULL;
     Py_XDECREF(capsule);
     PyErr_Clear();

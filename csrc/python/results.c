@@ -120,11 +120,10 @@ static PyObject *numpy_scalar(const operand *op) {
     return scalar;
 }
 
-/* What keeps the memory that the call reads alive. */
-static PyObject *keepers(request *r) {
+static PyObject *arrays_in_use(request *r) {
     PyObject *list = PyList_New(0);
     for (EACH_OPERAND(op, r))
-        if (list && op->keeper && op->device != HOST && PyList_Append(list, op->keeper) < 0)
+        if (list && op->object && PyList_Append(list, op->object) < 0)
             Py_CLEAR(list);
     return list;
 }
@@ -135,7 +134,7 @@ static PyObject *deliver_one(request *r, const operand *op) {
     if (op == r->out || !r->input->foreign || exchange_serves(r))
         return Py_NewRef(op->object);
     return tdpy_call_helper(HELPER_LIBRARIES, "deliver", "(OOLN)", r->input->object, op->object,
-                            tdpy_handle_of_stream(r->stream), keepers(r));
+                            tdpy_handle_of_stream(r->stream), arrays_in_use(r));
 }
 
 static bool add_field(PyObject *fields, const char *name, PyObject *value) {

@@ -87,6 +87,13 @@ PyObject *tdpy_tuple(int length, const int64_t *values) {
     return tuple;
 }
 
+PyObject *tdpy_attribute(PyObject *object, const char *name) {
+    PyObject *interned = PyUnicode_InternFromString(name);
+    PyObject *value = interned ? PyObject_GetAttr(object, interned) : NULL;
+    Py_XDECREF(interned);
+    return value;
+}
+
 PyObject *tdpy_helper(helper module, const char *name) {
     static const char *const names[] = {
         [HELPER_CONVERT] = "tokendraw._convert",
@@ -101,7 +108,7 @@ PyObject *tdpy_helper(helper module, const char *name) {
             return NULL;
         modules[module] = imported;
     }
-    return PyObject_GetAttrString(modules[module], name);
+    return tdpy_attribute(modules[module], name);
 }
 
 PyObject *tdpy_call_helper(helper module, const char *name, const char *format, ...) {

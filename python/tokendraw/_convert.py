@@ -1,5 +1,6 @@
 """Turns host values that the binding cannot read in place into NumPy arrays that it can."""
 
+import contextlib
 import reprlib
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -80,10 +81,8 @@ def token_lists(name: str, value: object) -> object:
     if value and _is_row(value[0]):
         return _pad(name, [_row(name, part) for part in value])
     if set(map(type, value)) <= {int, np.int64}:
-        try:
+        with contextlib.suppress(OverflowError):
             return np.array(value, np.int64)
-        except OverflowError:
-            pass
     # One at a time, which also reads the 0-d device arrays that earlier calls returned.
     return np.array([_token_id(name, item) for item in value], np.int64)
 

@@ -203,7 +203,7 @@ def _cupy_stream(cupy: Any, handle: int) -> Any:
     return cupy.cuda.ExternalStream(handle)
 
 
-def deliver(like: Any, result: Any, stream: int, operands: list[object]) -> object:
+def deliver(like: Any, result: Any, stream: int, in_use: list[object]) -> object:
     """The result of `allocate` as the caller gets it, once the call is queued on `stream`."""
     if isinstance(result, DeviceArray):
         result._follow(stream)
@@ -212,7 +212,7 @@ def deliver(like: Any, result: Any, stream: int, operands: list[object]) -> obje
     jax = sys.modules["jax"]
     if isinstance(result, np.ndarray):
         return jax.device_put(result, next(iter(like.devices())))
-    return _deliver_to_jax(jax, result, operands)
+    return _deliver_to_jax(jax, result, in_use)
 
 
 # JAX reuses memory as soon as its own stream is done with it, and lets go of imported memory while
@@ -220,13 +220,13 @@ def deliver(like: Any, result: Any, stream: int, operands: list[object]) -> obje
 _jax_in_flight: collections.deque[tuple[Any, object]] = collections.deque()
 
 
-def _deliver_to_jax(jax: Any, result: DeviceArray, operands: list[object]) -> object:
+def _deliver_to_jax(jax: Any, result: DeviceArray, in_use: list[object]) -> object:
     with contextlib.suppress(IndexError):  # the queue is empty
         while _is_over((oldest := _jax_in_flight.popleft())[0]):
             pass
         _jax_in_flight.appendleft(oldest)
     array = jax.numpy.array(jax.numpy.from_dlpack(result), copy=True)
-    _jax_in_flight.append((array, (result, operands)))
+    _jax_in_flight.append((array, in_use))
     return array
 
 
