@@ -114,7 +114,7 @@ bool tdpy_bind_exact(request *r, operand *op, td_array *slot, int64_t length) {
     memcpy(shape, r->input->shape, (size_t)r->lead * sizeof *shape);
     shape[r->lead] = length;
     int ndim = r->lead + (length != NO_AXIS);
-    if (op->ndim != ndim || memcmp(op->shape, shape, (size_t)ndim * sizeof *shape))
+    if (op->ndim != ndim || memcmp(op->shape, shape, (size_t)ndim * sizeof *shape) != 0)
         return tdpy_fail(PyExc_ValueError, "%s has shape %s; pass an array of shape %s", op->name,
                          tdpy_say_shape(op->ndim, op->shape).text,
                          tdpy_say_shape(ndim, shape).text);

@@ -53,10 +53,10 @@ static operand *add_bias_values(request *r, const char *name, PyObject *object) 
     return NULL;
 }
 
-static bool check_length(const operand *op) {
-    return !op->ndim || op->shape[op->ndim - 1] <= TD_MAX_ITEMS ||
-           tdpy_fail(PyExc_ValueError, "%s has length %lld; pass at most 2**24 ids for a row",
-                     op->name, (long long)op->shape[op->ndim - 1]);
+static bool check_length(const operand *op, int64_t longest) {
+    return !op->ndim || op->shape[op->ndim - 1] <= longest ||
+           tdpy_fail(PyExc_ValueError, "%s has length %lld; pass at most 2**%d ids for a row",
+                     op->name, (long long)op->shape[op->ndim - 1], __builtin_ctzll(longest));
 }
 
 static bool refuse_penalties(request *r) {
@@ -81,7 +81,7 @@ static bool read_history(request *r) {
     if (!r->given[KEY_history])
         return !r->input || refuse_penalties(r);
     operand *op = add_integers(r, "history", r->given[KEY_history]);
-    return op && check_length(op) && tdpy_bind_lists(r, op, &r->call.history);
+    return op && check_length(op, TD_MAX_ITEMS) && tdpy_bind_lists(r, op, &r->call.history);
 }
 
 static bool read_sparse_bias(request *r, PyObject *pair) {
@@ -90,7 +90,8 @@ static bool read_sparse_bias(request *r, PyObject *pair) {
                          PyTuple_Size(pair));
     operand *ids = add_integers(r, "bias ids", PyTuple_GetItem(pair, 0));
     operand *values = ids ? add_bias_values(r, "bias values", PyTuple_GetItem(pair, 1)) : NULL;
-    if (!values || !tdpy_bind_lists(r, ids, &r->call.bias_ids) ||
+    if (!values || !check_length(ids, TD_MAX_TOKENS / 2) ||
+        !tdpy_bind_lists(r, ids, &r->call.bias_ids) ||
         !tdpy_bind_lists(r, values, &r->call.bias_values))
         return false;
     return r->call.bias_ids.length == r->call.bias_values.length ||

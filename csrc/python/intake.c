@@ -227,7 +227,7 @@ static bool read_axes(PyObject *tuple, int ndim, int64_t *values) {
 
 bool tdpy_operand_set_layout(operand *op, const char *type, PyObject *shape) {
     op->type = TD_FLOAT64;
-    while (op->type != TD_NONE && strcmp(tdpy_types[op->type].name, type))
+    while (op->type != TD_NONE && strcmp(tdpy_types[op->type].name, type) != 0)
         op->type--;
     if (op->type == TD_NONE)
         return tdpy_fail(PyExc_TypeError, "%s has type %s; convert it to float32 or int64",

@@ -106,7 +106,8 @@ static bool release(const request *r, void *memory, bool ok) {
     return ok && tdpy_cuda_ok(error);
 }
 
-static bool fetch_and_check_faults(const request *r, const void *device_faults, size_t bytes) {
+static bool fetch_and_check_faults(const request *r, const void *device_faults) {
+    size_t bytes = (size_t)r->rows * sizeof(td_fault);
     td_fault *faults = malloc(bytes);
     bool ok = (faults || PyErr_NoMemory()) &&
               tdpy_copy_and_wait(faults, device_faults, bytes, r->stream) &&
@@ -127,7 +128,7 @@ static bool launch_parts(request *r, temporaries *t) {
         if (!tdpy_status_ok(td_cuda_run(&r->call, t->workspace, bytes, r->stream)))
             return false;
     }
-    return !t->faults || fetch_and_check_faults(r, t->faults, fault_bytes);
+    return !t->faults || fetch_and_check_faults(r, t->faults);
 }
 
 static bool launch(request *r) {

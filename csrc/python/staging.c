@@ -80,13 +80,13 @@ bool tdpy_upload_operands(request *r, void **memory) {
 
 /* To the host and back */
 
-/* Sets homes[i] to where operand i was on the device; NULL for those that did not move. */
+/* Sets homes[i] to where operand i was on the device, if it moves. */
 static bool download(request *r, char *copies, char **homes) {
     for (EACH_OPERAND(op, r)) {
         extent all = extent_on(op, false);
-        homes[op - r->operands] = all.bytes ? op->data : NULL;
         if (!all.bytes)
             continue;
+        homes[op - r->operands] = op->data;
         if (!tdpy_copy_and_wait(copies, all.start, all.bytes, r->stream))
             return false;
         op->data = copies + (op->data - all.start);
@@ -112,7 +112,8 @@ static bool write_back(const operand *op, char *home, void *stream) {
 }
 
 bool tdpy_run_through_host(request *r) {
-    char *homes[MAX_OPERANDS], *copies = malloc(bytes_on(r, false));
+    size_t bytes = bytes_on(r, false);
+    char *homes[MAX_OPERANDS] = {NULL}, *copies = malloc(TD_MAX(bytes, 1));
     bool ok = (copies || PyErr_NoMemory()) && download(r, copies, homes) &&
               tdpy_run_on_host(r, r->check == CHECK_ALWAYS);
     for (EACH_OPERAND(op, r))
