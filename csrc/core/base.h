@@ -22,6 +22,17 @@
 #define TD_APART static __attribute__((noinline, unused))
 #endif
 
+#if defined(__CUDA_ARCH__) || defined(__clang__)
+#define TD_UNROLL _Pragma("unroll")
+#define TD_ROLLED _Pragma("unroll 1")
+#elif defined(__CUDACC__)
+#define TD_UNROLL
+#define TD_ROLLED
+#else
+#define TD_UNROLL _Pragma("GCC unroll 16")
+#define TD_ROLLED
+#endif
+
 #define TD_MIN(a, b) ((a) < (b) ? (a) : (b))
 #define TD_MAX(a, b) ((a) > (b) ? (a) : (b))
 

@@ -26,7 +26,7 @@ TD_RULE uint64_t td_load_bits(const char *item, int size) {
 #ifdef __CUDA_ARCH__
     if ((uintptr_t)item & (size - 1)) {
         uint64_t bits = 0;
-#pragma unroll 1
+        TD_ROLLED
         for (int i = 0; i < size; i++)
             bits |= (uint64_t)(uint8_t)item[i] << 8 * i;
         return bits;
@@ -54,7 +54,7 @@ TD_RULE uint64_t td_load_bits(const char *item, int size) {
 TD_RULE void td_store_bits(char *item, int size, uint64_t bits) {
 #ifdef __CUDA_ARCH__
     if ((uintptr_t)item & (size - 1)) {
-#pragma unroll 1
+        TD_ROLLED
         for (int i = 0; i < size; i++)
             item[i] = (char)(bits >> 8 * i);
     } else if (size == 4) {

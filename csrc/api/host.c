@@ -1,0 +1,75 @@
+/* A call on the host: its workspace, and its rows shared out among workers. */
+#include <stdatomic.h>
+
+#include "cpu/isa.h"
+
+#define TD_CACHE_LINE 64
+#define TD_VALUES_A_TURN 32768 /* a worker takes about so many at once: some microseconds' work */
+
+typedef struct host_job {
+    td_plan plan;
+    td_run_rows *run;
+    char *workspace;
+    int workers;
+    uint32_t rows_a_turn;
+    _Atomic uint64_t next_row;
+    atomic_bool bad;
+} host_job;
+
+static td_status prepare(const td_call *call, host_job *job, size_t *bytes) {
+    *bytes = 0;
+    td_status status = td_make_plan(call, &job->plan);
+    if (status != TD_OK || job->plan.row_count == 0)
+        return status;
+    job->run = td_isa_runner(call->isa);
+    if (!job->run)
+        return TD_NO_ISA;
+    job->workers = 1;
+    if (call->parallel && call->workers > 1)
+        job->workers = (int)TD_MIN((uint32_t)call->workers, job->plan.row_count);
+    td_lay_out(&job->plan, SIZE_MAX, 0);
+    *bytes = job->workers * job->plan.layout.near_bytes + TD_CACHE_LINE;
+    return TD_OK;
+}
+
+td_status td_host_workspace(const td_call *call, size_t *bytes) {
+    host_job job;
+    return prepare(call, &job, bytes);
+}
+
+static void work(void *argument, int worker) {
+    host_job *job = argument;
+    char *workspace = job->workspace + worker * job->plan.layout.near_bytes;
+    const uint64_t rows = job->plan.row_count;
+    for (uint64_t start = 0; (start = atomic_fetch_add(&job->next_row, job->rows_a_turn)) < rows;) {
+        uint64_t end = TD_MIN(start + job->rows_a_turn, rows);
+        if (!job->run(&job->plan, workspace, (uint32_t)start, (uint32_t)end))
+            atomic_store(&job->bad, true);
+    }
+}
+
+static bool run_in_parallel(const td_call *call, host_job *job) {
+    int64_t rows =
+        TD_MIN(TD_VALUES_A_TURN / call->input.length, job->plan.row_count / job->workers / 8);
+    job->rows_a_turn = (uint32_t)TD_MAX(rows, 1);
+    atomic_init(&job->next_row, 0);
+    atomic_init(&job->bad, false);
+    call->parallel(job->workers, work, job);
+    return !atomic_load(&job->bad);
+}
+
+td_status td_host_run(const td_call *call, void *workspace, size_t bytes) {
+    host_job job;
+    size_t needed = 0;
+    td_status status = prepare(call, &job, &needed);
+    if (status != TD_OK || job.plan.row_count == 0)
+        return status;
+    if (!workspace || bytes < needed)
+        return TD_SMALL_WORKSPACE;
+    job.workspace = (char *)workspace + (-(uintptr_t)workspace & (TD_CACHE_LINE - 1));
+    bool good = job.workers > 1 ? run_in_parallel(call, &job)
+                                : job.run(&job.plan, job.workspace, 0, job.plan.row_count);
+    if (good && call->advance == TD_ADVANCE_ALL_OR_NONE)
+        td_advance_all(&job.plan);
+    return good ? TD_OK : TD_BAD_ROW;
+}

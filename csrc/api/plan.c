@@ -1,0 +1,269 @@
+/* From the caller's td_call to a plan: defaults, checks and the workspace's layout. */
+#include "core/plan.h"
+
+#define TD_ALIGNMENT 64
+
+static const td_call defaults = {
+#define TD_X(name, kind, domain, initial) .name = {.value = (initial)},
+    TD_SETTINGS(TD_X)
+#undef TD_X
+        .size = sizeof(td_call),
+    .rows = {1, 1, 1},
+    .workers = 1,
+};
+
+void td_fill_defaults(td_call *call, size_t size) {
+    memset(call, 0, size);
+    memcpy(call, &defaults, TD_MIN(size, sizeof defaults));
+    call->size = size;
+}
+
+const char *td_status_text(td_status status) {
+    switch (status) {
+    case TD_OK: return "no error";
+    case TD_BAD_ROW: return "a row is bad and got token -1; `faults` tells why";
+    case TD_BAD_VERSION: return "the call did not start from td_defaults() of a known version";
+    case TD_BAD_SHAPE: return "a number of rows or an array's length does not fit the call";
+    case TD_BAD_TYPE: return "an array has no data, or a type or layout that it cannot have";
+    case TD_BAD_SETTING: return "a setting has a value that is refused";
+    case TD_BAD_COMBINATION: return "the call lacks a part, or has two that exclude each other";
+    case TD_SMALL_WORKSPACE: return "the workspace is smaller than the call needs";
+    case TD_NO_ISA: return "this processor or build lacks the instruction set asked for";
+    case TD_CUDA_FAILED: return "a CUDA call failed; cudaGetLastError has the reason";
+    }
+    return "unknown status";
+}
+
+/* ---- Arrays ---- */
+
+#define TD_ONLY(type) (1u << (type))
+#define TD_INTEGERS (TD_ONLY(TD_FLOAT16) - TD_ONLY(TD_INT8))
+#define TD_FLOATS (TD_ONLY(TD_INDEX) - TD_ONLY(TD_FLOAT16))
+#define TD_NUMBERS (TD_INTEGERS | TD_FLOATS)
+
+static bool present(const td_array *array) {
+    return array->type != TD_NONE;
+}
+
+static bool has_type(const td_array *array, uint32_t types) {
+    return (uint32_t)array->type <= TD_INDEX && (types & TD_ONLY(array->type));
+}
+
+/* Checks an array that may be absent, and takes it into the plan. The first failure stays. */
+static void take(td_status *status, td_array *to, const td_array *from, uint32_t types,
+                 int64_t shortest, int64_t longest) {
+    if (!present(from)) {
+        to->type = TD_NONE;
+        to->length = 0;
+        return;
+    }
+    *to = *from;
+    if (*status != TD_OK)
+        return;
+    if (from->length < shortest || from->length > longest)
+        *status = TD_BAD_SHAPE;
+    else if (!has_type(from, types) || (!from->data && from->length > 0))
+        *status = TD_BAD_TYPE;
+}
+
+static bool holds_aligned_words(const td_array *array) {
+    uint64_t bits = (uintptr_t)array->data;
+    for (int axis = 0; axis < TD_ROW_AXES; axis++)
+        bits |= (uint64_t)array->row_stride[axis];
+    return array->length == 0 || (bits % 8 == 0 && (array->item_stride == 8 || array->length == 1));
+}
+
+static td_status take_arrays(const td_call *call, td_plan *plan) {
+    const uint32_t words = TD_ONLY(TD_INT32) | TD_ONLY(TD_UINT32), real = TD_ONLY(TD_FLOAT32);
+    const int64_t columns = call->input.length, draws = call->tokens.length;
+    const int64_t listed = call->top_ids.length, biased = call->bias_ids.length;
+    td_status status = TD_OK;
+#define TD_TAKE(name, ...) take(&status, &plan->name, &call->name, __VA_ARGS__)
+    TD_TAKE(input, TD_FLOATS, 1, TD_MAX_TOKENS);
+    TD_TAKE(ids, TD_INTEGERS, columns, columns);
+    TD_TAKE(bias, TD_NUMBERS, columns, columns);
+    TD_TAKE(mask, TD_ONLY(TD_BOOL), columns, columns);
+    TD_TAKE(bitmask, words, 0, INT64_MAX);
+    TD_TAKE(history, TD_INTEGERS, 0, TD_MAX_ITEMS);
+    TD_TAKE(bias_ids, TD_INTEGERS, 0, TD_MAX_TOKENS / 2);
+    TD_TAKE(bias_values, TD_NUMBERS, biased, biased);
+    TD_TAKE(tokens, TD_ONLY(TD_INT32) | TD_ONLY(TD_INT64), 1, TD_MAX_ITEMS);
+    TD_TAKE(logprob, real, draws, draws);
+    TD_TAKE(top_ids, TD_ONLY(TD_INT64), 0, TD_MAX_ITEMS);
+    TD_TAKE(top_logprobs, real, listed, listed);
+    TD_TAKE(support, TD_ONLY(TD_INT64), 0, 1);
+    TD_TAKE(entropy, real, 0, 1);
+    TD_TAKE(filtered, real, columns, columns);
+#undef TD_TAKE
+    if (status == TD_OK && !holds_aligned_words(&plan->top_ids))
+        return TD_BAD_TYPE;
+    return status;
+}
+
+/* ---- Settings ---- */
+
+static td_status take_column(td_plan *plan, int setting, const td_array *rows, td_domain domain,
+                             size_t where) {
+    bool index = rows->type == TD_INDEX && setting == TD_SETTING_lane;
+    if (!index && (!rows->data || !has_type(rows, domain == TD_BITS ? TD_INTEGERS : TD_NUMBERS)))
+        return TD_BAD_TYPE;
+    td_column *column = &plan->columns[setting];
+    *column = (td_column){rows->data, {0}, rows->type, (uint16_t)domain, (uint16_t)where};
+    memcpy(column->row_stride, rows->row_stride, sizeof column->row_stride);
+    plan->varying |= 1u << setting;
+    return TD_OK;
+}
+
+/* The lanes that the contract gives a call that names none. */
+static td_array default_lanes(const td_call *call) {
+    td_array lanes = {.type = TD_INDEX};
+    int64_t stride = 1;
+    for (int axis = 0; axis < TD_ROW_AXES; axis++) {
+        if (present(&call->seed.rows) && call->seed.rows.row_stride[axis] != 0)
+            continue;
+        lanes.row_stride[axis] = stride;
+        stride *= call->rows[axis];
+    }
+    return lanes;
+}
+
+static td_status take_settings(const td_call *call, td_plan *plan) {
+    const int64_t columns = call->input.length;
+    td_settings *constants = &plan->constants;
+    td_status status = TD_OK;
+    plan->varying = 0;
+#define TD_X(name, kind, domain, initial) constants->name = (td_value_##kind)call->name.value;
+    TD_SETTINGS(TD_X)
+#undef TD_X
+    if (constants->count == TD_ALL)
+        constants->count = columns;
+    if (constants->lane == TD_DEFAULT_LANE) {
+        td_array lanes = default_lanes(call);
+        constants->lane = 0;
+        take_column(plan, TD_SETTING_lane, &lanes, TD_WORD, offsetof(td_call, lane));
+    }
+#define TD_X(name, kind, domain, initial)                                                        \
+    if (status == TD_OK && present(&call->name.rows))                                            \
+        status = take_column(plan, TD_SETTING_##name, &call->name.rows, domain,                  \
+                             offsetof(td_call, name));                                           \
+    else if (status == TD_OK && !td_accepts(domain, constants->all[TD_SETTING_##name], columns)) \
+        status = TD_BAD_SETTING;
+    TD_SETTINGS(TD_X)
+#undef TD_X
+    return status;
+}
+
+static bool is_on(const td_real *setting, double off) {
+    return present(&setting->rows) || setting->value != off;
+}
+
+static bool options_are_known(const td_call *call) {
+    return (uint32_t)call->order <= TD_TEMPERATURE_LAST &&
+           (uint32_t)call->ties <= TD_TIES_TRANSFORMERS &&
+           (uint32_t)call->logprobs_of <= TD_OF_RAW &&
+           (uint32_t)call->advance <= TD_ADVANCE_ALL_OR_NONE && call->vocab_offset >= 0 &&
+           call->vocab_offset <= TD_MAX_TOKENS - call->input.length;
+}
+
+static bool parts_agree(const td_call *call, const td_plan *plan) {
+    const td_type step = call->step.rows.type;
+    bool edits = present(&call->bias) || present(&call->mask) || present(&call->bitmask) ||
+                 present(&call->history) || present(&call->bias_ids);
+    bool details = present(&call->top_ids) || present(&call->support) || present(&call->entropy);
+    if (!call->logits && (edits || is_on(&call->temperature, 1)))
+        return false;
+    return present(&call->input) && present(&call->tokens) != present(&call->filtered) &&
+           (present(&call->tokens) || !present(&call->logprob)) &&
+           (present(&call->logprob) || !details) &&
+           present(&call->top_ids) == present(&call->top_logprobs) &&
+           present(&call->bias_ids) == present(&call->bias_values) &&
+           (!present(&call->ids) || call->vocab_offset == 0) &&
+           (!call->force_drawn || plan->tokens.length == 1) &&
+           (!call->advance || step == TD_INT32 || step == TD_INT64);
+}
+
+static bool take_rows(const td_call *call, td_plan *plan) {
+    int64_t count = 1;
+    for (int axis = 0; axis < TD_ROW_AXES; axis++) {
+        if (call->rows[axis] < 0 || call->rows[axis] >= TD_MAX_TOKENS)
+            return false;
+        plan->rows[axis] = (uint32_t)call->rows[axis];
+        count = TD_MIN(count * call->rows[axis], TD_MAX_TOKENS);
+    }
+    plan->row_count = (uint32_t)count;
+    return count < TD_MAX_TOKENS;
+}
+
+td_status td_make_plan(const td_call *call, td_plan *plan) {
+    if (call->size != sizeof *call)
+        return TD_BAD_VERSION;
+    if (!take_rows(call, plan))
+        return TD_BAD_SHAPE;
+    if (plan->row_count == 0)
+        return TD_OK;
+    td_status status = take_arrays(call, plan);
+    if (status == TD_OK)
+        status = take_settings(call, plan);
+    if (status != TD_OK)
+        return status;
+    if (!parts_agree(call, plan))
+        return TD_BAD_COMBINATION;
+    if (!options_are_known(call))
+        return TD_BAD_SETTING;
+
+    if (!is_on(&call->repetition_penalty, 1) && !is_on(&call->frequency_penalty, 0) &&
+        !is_on(&call->presence_penalty, 0))
+        plan->history.length = 0;
+    plan->vocab_offset = (uint32_t)call->vocab_offset;
+    plan->list_size = (uint32_t)TD_MIN(TD_MAX(call->input.length, TD_LIST_LEAST), TD_LIST_MOST);
+    plan->routes = call->routes;
+    plan->logits = call->logits != 0;
+    plan->order = (uint8_t)call->order;
+    plan->ties = (uint8_t)call->ties;
+    plan->advance = (uint8_t)call->advance;
+    plan->logprobs_of = (uint8_t)call->logprobs_of;
+    plan->force_drawn = call->force_drawn != 0;
+    plan->edits = present(&plan->ids) || present(&plan->bias) || present(&plan->mask) ||
+                  present(&plan->bitmask) || plan->history.length || plan->bias_ids.length;
+    plan->reports = present(&plan->logprob) || present(&plan->filtered);
+    plan->faults = call->faults;
+    plan->any_bad = call->any_bad;
+    return TD_OK;
+}
+
+/* ---- Workspace ---- */
+
+static size_t round_up(size_t n, size_t unit) {
+    return (n + unit - 1) / unit * unit;
+}
+
+void td_lay_out(td_plan *plan, size_t near_limit, uint32_t far) {
+    /* The summary is read in whole spans, so it is padded to whole groups of its own. */
+    size_t groups =
+        round_up(td_count_groups(plan->vocab_offset, (uint32_t)plan->input.length), TD_GROUP);
+    int64_t entries = plan->history.length + plan->bias_ids.length;
+    if (!present(&plan->ids))
+        entries = TD_MIN(entries, plan->input.length);
+    size_t slots = entries ? td_patch_slots(entries) : 0;
+    const size_t sizes[TD_PIECE_COUNT] = {
+        [TD_PIECE_LIST] = plan->list_size * (sizeof(int64_t) + sizeof(double)),
+        [TD_PIECE_QUEUE] = groups * sizeof(uint32_t),
+        [TD_PIECE_MAX] = groups * sizeof(float),
+        [TD_PIECE_MASS] = groups * sizeof(float),
+        [TD_PIECE_BOUND] = groups * sizeof(float),
+        [TD_PIECE_TOUCHED] = entries ? groups * sizeof(uint64_t) : 0,
+        [TD_PIECE_PATCHES] = slots * sizeof(td_patch),
+        [TD_PIECE_BIASES] = plan->bias_ids.length ? slots * sizeof(float) : 0,
+    };
+    td_layout *layout = &plan->layout;
+    layout->near_bytes = layout->far_bytes = 0;
+    for (int piece = 0; piece < TD_PIECE_COUNT; piece++) {
+        size_t size = round_up(sizes[piece], TD_ALIGNMENT);
+        if (size > near_limit - layout->near_bytes)
+            far |= 1u << piece;
+        size_t *end = far >> piece & 1 ? &layout->far_bytes : &layout->near_bytes;
+        layout->offset[piece] = *end;
+        *end += size;
+    }
+    layout->far = far;
+}

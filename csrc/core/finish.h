@@ -1,0 +1,83 @@
+/* The finish: all that follows a row's summary, on every back end. */
+#ifndef TD_CORE_FINISH_H
+#define TD_CORE_FINISH_H
+
+#include "core/patches.h"
+#include "core/report.h"
+
+/* The first id that is refused or else the first bad value, for a row whose max is +inf. */
+TD_APART td_fault td_find_fault(td_row *row) {
+    int64_t first = INT64_MAX;
+    TD_SHARE (column, row->ids.data ? row->count : 0) {
+        if (!td_is_token_id(td_listed_id(row, column)))
+            first = TD_MIN(first, column);
+    }
+    first = ~td_team_max(~first);
+    if (first != INT64_MAX) {
+        td_fault fault = {TD_CAUSE_ID, (int32_t)first, (double)td_listed_id(row, (uint32_t)first)};
+        return fault;
+    }
+    uint32_t queued = td_queue(row, row->summary.max, INFINITY);
+    TD_EACH_QUEUED (g, row, TD_MIN(queued, 1)) {
+        float buffer[TD_SPAN];
+        const float *span = td_read_span(row, g, buffer);
+        TD_EACH_BIT (j, (~td_reach(span, row->blank) | td_reach(span, INFINITY)) & TD_WHOLE_SPAN) {
+            int64_t found =
+                (int64_t)td_column_of(row, g, j) << 32 | td_float_bits(td_pick(span, j));
+            first = TD_MIN(first, found);
+        }
+    }
+    first = ~td_team_max(~first);
+    td_fault fault = {TD_CAUSE_VALUE, (int32_t)(first >> 32), td_bits_float((uint32_t)first)};
+    return fault;
+}
+
+TD_APART void td_finish_bad_row(td_row *row, float max) {
+    const td_plan *plan = row->plan;
+    td_fault fault = row->fault;
+    if (!fault.cause)
+        fault.cause = TD_CAUSE_EMPTY;
+    if (max > FLT_MAX && plan->faults)
+        fault = td_find_fault(row);
+    TD_SHARE (draw, (uint32_t)plan->tokens.length)
+        td_put_integer(row, &plan->tokens, draw, -1);
+    td_report_nothing(row);
+    td_fill_filtered(row, NAN);
+    if (td_leads() && plan->faults)
+        plan->faults[row->number] = fault;
+    if (td_leads() && plan->any_bad)
+        td_raise_flag(plan->any_bad);
+}
+
+/* Takes a row that is open and summarised, less its patches, and writes its results. `timed`: the
+ * summary also has the earliest arrivals of draw 0. False for a bad row. Ends with no sync. */
+TD_INLINE bool td_finish(const td_plan *plan, td_row *row, bool timed) {
+    if (plan->edits && row->count)
+        td_patch_row(row);
+    const float max = td_row_max(row);
+    if (max > FLT_MAX || max <= row->blank) {
+        td_finish_bad_row(row, max);
+        return false;
+    }
+
+    const bool needs_kept =
+        plan->reports && (plan->filtered.length || plan->logprobs_of == TD_OF_KEPT);
+    td_scale scale = td_make_scale(row->logits, max, td_filter_temperature(plan, row));
+    td_filtered filtered = td_filter(plan, row, td_candidates(row, max), scale,
+                                     !needs_kept && plan->tokens.length <= TD_FEW_DRAWS);
+    if (plan->order == TD_TEMPERATURE_LAST)
+        scale = td_make_scale(row->logits, max, td_temperature(row));
+    td_draw(plan, row, filtered, scale, timed);
+    if (plan->reports && plan->filtered.length)
+        td_report_filtered(row, filtered.kept, scale);
+    else if (plan->reports)
+        td_report(row, filtered.kept, max);
+
+    if (td_leads() && plan->faults)
+        plan->faults[row->number] = row->fault;
+    if (td_leads() && plan->advance == TD_ADVANCE_GOOD_ROWS)
+        td_advance_step(plan, row->index, row->settings.step);
+    return true;
+}
+
+#endif

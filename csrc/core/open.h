@@ -1,0 +1,195 @@
+/* Opens a row: finds its arrays, reads its settings, and decides what its summary holds. */
+#ifndef TD_CORE_OPEN_H
+#define TD_CORE_OPEN_H
+
+#include "core/weight.h"
+
+TD_INLINE int64_t td_row_offset(const uint32_t *index, const int64_t *row_stride) {
+    return index[0] * row_stride[0] + index[1] * row_stride[1] + index[2] * row_stride[2];
+}
+
+TD_INLINE void td_row_index(const td_plan *plan, uint32_t number, uint32_t *index) {
+    index[0] = number;
+    index[1] = index[2] = 0;
+    if (number >= plan->rows[0]) {
+        index[0] = number % plan->rows[0];
+        index[1] = number / plan->rows[0] % plan->rows[1];
+        index[2] = number / plan->rows[0] / plan->rows[1];
+    }
+}
+
+/* Item i of this row of an array. */
+TD_INLINE char *td_place(const td_row *row, const td_array *array, uint32_t i) {
+    return (char *)array->data + td_row_offset(row->index, array->row_stride) +
+           i * array->item_stride;
+}
+
+TD_INLINE td_view td_view_of(const td_row *row, const td_array *array) {
+    td_view view = {NULL, 0, array->type, false};
+    if (array->length > 0) {
+        view.data = td_place(row, array, 0);
+        view.stride = array->item_stride;
+        view.packed = view.stride == td_type_size(view.type) &&
+                      td_packs(view.data - row->skew * view.stride, view.type);
+    }
+    return view;
+}
+
+TD_INLINE const char *td_column_item(const td_column *column, const uint32_t *index) {
+    return column->data + td_row_offset(index, column->row_stride);
+}
+
+TD_INLINE void td_read_settings(const td_plan *plan, const uint32_t *index, td_row *row) {
+    TD_SHARE (i, TD_SETTING_COUNT) {
+        const td_column *column = &plan->columns[i];
+        td_value value = plan->constants.all[i];
+        bool accepted = true;
+        if (plan->varying >> i & 1) {
+            if (column->type == TD_INDEX) {
+                value.integer += td_row_offset(index, column->row_stride);
+                accepted = td_accepts(TD_WORD, value, 0);
+            } else {
+                accepted = td_read_setting((td_domain)column->domain, td_column_item(column, index),
+                                           column->type, plan->input.length, &value);
+            }
+        }
+        row->settings.all[i] = value;
+        row->refused[i] = !accepted;
+    }
+}
+
+TD_APART td_fault td_setting_fault(const td_row *row) {
+    int i = 0;
+    while (!row->refused[i])
+        i++;
+    const td_column *column = &row->plan->columns[i];
+    td_fault fault = {TD_CAUSE_SETTING, column->where, (double)row->settings.all[i].integer};
+    if (column->type != TD_INDEX)
+        fault.value = td_load_double(td_column_item(column, row->index), column->type);
+    return fault;
+}
+
+TD_INLINE td_fault td_check_settings(const td_plan *plan, const td_row *row) {
+    td_fault fault = {TD_CAUSE_NONE, 0, 0};
+    bool refused = false;
+    TD_UNROLL
+    for (int i = 0; i < TD_SETTING_COUNT; i++)
+        refused |= row->refused[i];
+    if (refused)
+        return td_setting_fault(row);
+    if (plan->advance) {
+        bool narrow = plan->columns[TD_SETTING_step].type == TD_INT32;
+        if (row->settings.step == (narrow ? INT32_MAX : (int64_t)UINT32_MAX)) {
+            fault.cause = TD_CAUSE_LAST_STEP;
+            fault.value = (double)row->settings.step;
+        }
+    }
+    return fault;
+}
+
+/* Forgets the edits, which leaves the row as it was given. */
+TD_INLINE void td_drop_edits(td_row *row) {
+    row->bias.data = row->mask.data = NULL;
+    row->bitmask.type = TD_NONE;
+    row->patch_mask = 0;
+    row->edited = false;
+}
+
+/* All that does not depend on the settings. */
+TD_INLINE void td_find_arrays(const td_plan *plan, td_row *row) {
+    row->skew = plan->vocab_offset % TD_GROUP;
+    row->first_id = plan->vocab_offset - row->skew;
+    row->logits = plan->logits;
+    row->exact = plan->routes & TD_ROUTE_EXACT;
+    row->blank = plan->logits ? -INFINITY : 0;
+    row->input = td_view_of(row, &plan->input);
+    row->ids.data = NULL;
+    td_drop_edits(row);
+    if (plan->edits) {
+        row->ids = td_view_of(row, &plan->ids);
+        row->bias = td_view_of(row, &plan->bias);
+        row->mask = td_view_of(row, &plan->mask);
+        row->bitmask = td_view_of(row, &plan->bitmask);
+        row->bitmask_words = (uint32_t)TD_MIN(plan->bitmask.length, TD_MAX_TOKENS / 32);
+        row->edited =
+            row->ids.data || row->bias.data || row->mask.data || row->bitmask.type != TD_NONE;
+    }
+}
+
+TD_INLINE uint32_t td_flip_for(uint8_t ties) {
+    return ties == TD_TIES_TRANSFORMERS ? TD_HIGHEST_ID_FIRST : TD_LOWEST_ID_FIRST;
+}
+
+/* The temperature of the draw and of reported numbers. */
+TD_INLINE float td_temperature(const td_row *row) {
+    return row->greedy ? 1 : row->settings.temperature;
+}
+
+TD_INLINE float td_filter_temperature(const td_plan *plan, const td_row *row) {
+    return plan->order == TD_TEMPERATURE_LAST ? 1 : td_temperature(row);
+}
+
+TD_INLINE void td_choose_route(const td_plan *plan, td_row *row) {
+    const td_settings *settings = &row->settings;
+    row->fault = td_check_settings(plan, row);
+    row->count = row->fault.cause ? 0 : (uint32_t)settings->count;
+    row->groups = row->count ? td_count_groups(row->skew, row->count) : 0;
+    row->greedy = settings->temperature <= 0;
+    row->flip = row->greedy ? TD_LOWEST_ID_FIRST : td_flip_for(plan->ties);
+
+    float temperature = td_filter_temperature(plan, row);
+    bool shortlisted = row->greedy || (settings->top_k > 0 && settings->top_k < row->count &&
+                                       settings->top_k <= plan->list_size);
+    bool needs_total = !row->greedy && settings->top_p > 0 && settings->top_p < 1 &&
+                       (!shortlisted || plan->order == TD_JOINT);
+    row->weighed = needs_total && !row->exact && temperature >= 0x1p-60f && temperature <= 0x1p60f;
+    row->mass_scale = (float)TD_LOG2_E / temperature;
+    row->races = !shortlisted && !row->ids.data && plan->tokens.length > 0;
+}
+
+TD_INLINE void *td_piece_at(const td_plan *plan, td_piece piece, char *near, char *far) {
+    return (plan->layout.far >> piece & 1 ? far : near) + plan->layout.offset[piece];
+}
+
+TD_INLINE td_summary td_summary_at(const td_plan *plan, char *near, char *far) {
+    td_summary summary = {(float *)td_piece_at(plan, TD_PIECE_MAX, near, far),
+                          (float *)td_piece_at(plan, TD_PIECE_MASS, near, far),
+                          (float *)td_piece_at(plan, TD_PIECE_BOUND, near, far)};
+    return summary;
+}
+
+/* Gives a team its workspace, for all the rows that it will open. One member calls it. */
+TD_INLINE void td_attach(const td_plan *plan, td_row *row, char *near, char *far) {
+    row->plan = plan;
+    row->near = near;
+    row->list_size = plan->list_size;
+    row->summary = td_summary_at(plan, near, far);
+    row->queue = (uint32_t *)td_piece_at(plan, TD_PIECE_QUEUE, near, far);
+    row->touched = (uint32_t *)td_piece_at(plan, TD_PIECE_TOUCHED, near, far);
+    row->patches = (td_patch *)td_piece_at(plan, TD_PIECE_PATCHES, near, far);
+    row->biases = (float *)td_piece_at(plan, TD_PIECE_BIASES, near, far);
+}
+
+/* A row with a refused setting opens with no columns and its fault set. */
+TD_INLINE void td_open(const td_plan *plan, uint32_t number, td_row *row) {
+    uint32_t index[TD_ROW_AXES];
+    td_row_index(plan, number, index);
+    td_read_settings(plan, index, row);
+    /* The last member, so that this overlaps the loads of the settings. */
+    if (td_member() == td_members() - 1) {
+        row->number = number;
+        memcpy(row->index, index, sizeof index);
+        td_find_arrays(plan, row);
+    }
+    td_team_sync();
+    if (td_leads())
+        td_choose_route(plan, row);
+    td_team_sync();
+}
+
+TD_INLINE void td_advance_step(const td_plan *plan, const uint32_t *index, int64_t step) {
+    const td_column *column = &plan->columns[TD_SETTING_step];
+    td_store_bits((char *)td_column_item(column, index), td_type_size(column->type), step + 1);
+}
+
+#endif

@@ -1,0 +1,87 @@
+/* A checked call, in the form that the back ends run, and the layout of its workspace. */
+#ifndef TD_CORE_PLAN_H
+#define TD_CORE_PLAN_H
+
+#include "core/settings.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define TD_LIST_MOST 1536 /* tokens in a shortlist: k = 1,000 and its surplus fit */
+#define TD_LIST_LEAST 512
+#define TD_BINS 1024 /* of a histogram; its counts and masses borrow the shortlist's memory */
+
+/* The pieces of one team's workspace, those that gain most from fast memory first. */
+typedef enum td_piece {
+    TD_PIECE_LIST,
+    TD_PIECE_QUEUE,
+    TD_PIECE_MAX,
+    TD_PIECE_MASS,
+    TD_PIECE_BOUND,
+    TD_PIECE_TOUCHED,
+    TD_PIECE_PATCHES,
+    TD_PIECE_BIASES,
+    TD_PIECE_COUNT
+} td_piece;
+
+/* A team has near memory (a GPU block's shared memory) and far memory (the caller's workspace). */
+typedef struct td_layout {
+    size_t offset[TD_PIECE_COUNT];
+    size_t near_bytes, far_bytes;
+    uint32_t far; /* a bit for each piece that lies in far memory */
+} td_layout;
+
+/* A setting that has a value for each row. */
+typedef struct td_column {
+    const char *data;
+    int64_t row_stride[TD_ROW_AXES];
+    td_type type;
+    uint16_t domain, where;
+} td_column;
+
+/* Fields that every call reads come first, to share few cache lines. */
+typedef struct td_plan {
+    uint32_t rows[TD_ROW_AXES], row_count;
+    uint32_t vocab_offset, list_size, routes;
+    uint32_t varying; /* a bit for each setting that comes from `columns` */
+    uint8_t logits, order, ties, advance, logprobs_of, force_drawn;
+    bool edits, reports; /* whether any array that edits is present, and any beside `tokens` */
+    td_fault *faults;
+    int32_t *any_bad;
+    td_settings constants;
+    td_layout layout;
+    td_array input, tokens;
+    td_column columns[TD_SETTING_COUNT];
+    td_array ids, bias, mask, bitmask, history, bias_ids, bias_values;
+    td_array logprob, top_ids, top_logprobs, support, entropy, filtered;
+} td_plan;
+
+/* What a history and a sparse bias do to one token. */
+typedef struct td_patch {
+    uint32_t tag;   /* the token id plus 1; 0 in an empty slot */
+    uint32_t marks; /* its count after the prompt, and TD_SEEN and TD_BIASED */
+} td_patch;
+
+/* Slots for a table of patches that stays at most half full. */
+TD_RULE uint32_t td_patch_slots(int64_t entries) {
+    uint32_t slots = 64;
+    while (slots < 2 * entries && slots < UINT32_C(1) << 31)
+        slots *= 2;
+    return slots;
+}
+
+TD_RULE uint32_t td_count_groups(uint32_t vocab_offset, uint32_t columns) {
+    return (vocab_offset % TD_GROUP + columns + TD_GROUP - 1) / TD_GROUP;
+}
+
+/* Checks a call, and fills all of the plan but its layout. */
+td_status td_make_plan(const td_call *call, td_plan *plan);
+
+/* Places the pieces: in near memory while they fit `near_limit` bytes, but for those in `far`. */
+void td_lay_out(td_plan *plan, size_t near_limit, uint32_t far);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,63 @@
+/* The state of one row, which the members of a team share. */
+#ifndef TD_CORE_ROW_H
+#define TD_CORE_ROW_H
+
+#include "core/plan.h"
+#include "core/rank.h"
+
+/* One row of an array. `data` is NULL where the array is absent. */
+typedef struct td_view {
+    const char *data;
+    int64_t stride;
+    td_type type;
+    bool packed; /* its whole groups can be read with vector loads */
+} td_view;
+
+/* One float32 for each group of the row. */
+typedef struct td_summary {
+    float *max;   /* of the edited values; +inf if one of them is bad */
+    float *mass;  /* their rough total weight, for logits relative to that max */
+    float *bound; /* the group's earliest arrival, and then the most that it can score */
+} td_summary;
+
+/* A range of ranks known to hold a cut, and how much lies above it and in it. */
+typedef struct td_bracket {
+    td_range range;
+    double above;    /* a count or a mass */
+    double total;    /* of the same, in the range that this one was narrowed from */
+    uint32_t inside; /* a count */
+} td_bracket;
+
+/* A row's tokens stand in slots: column c is slot c + skew, so that groups follow token ids. */
+typedef struct td_row {
+    td_settings settings;
+    bool refused[TD_SETTING_COUNT];
+    td_fault fault;
+    const td_plan *plan;
+    uint32_t number, index[TD_ROW_AXES];
+
+    td_view input, ids, bias, mask, bitmask;
+    uint32_t count, skew, groups;
+    uint32_t first_id; /* of slot 0, where there are no `ids` */
+    uint32_t flip;
+    uint32_t bitmask_words;
+    float blank; /* what a banned token and an empty slot hold */
+    bool logits, greedy, exact;
+    bool edited;      /* reading a span takes more than loading it */
+    bool weighed;     /* the summary has masses */
+    bool races;       /* the draw is likely to need the groups' earliest arrivals */
+    float mass_scale; /* log2(e) over the temperature that the filters see */
+
+    td_summary summary;
+    uint32_t *queue; /* groups to open */
+    char *near;      /* starts with the shortlist */
+    uint32_t list_size;
+    td_bracket found; /* from the member that finds a cut to the rest */
+
+    uint32_t patch_mask; /* slots in `patches` less 1; 0 while there are none */
+    td_patch *patches;
+    float *biases;     /* by slot of `patches` */
+    uint32_t *touched; /* a bit for each slot of the row that may have a patch */
+} td_row;
+
+#endif

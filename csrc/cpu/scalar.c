@@ -1,0 +1,63 @@
+/* The rows in plain C, for any processor. */
+#include "core/items.h"
+#include "core/lanes.h"
+
+typedef uint32_t td_ivec;
+
+TD_INLINE td_ivec td_vec_bits(td_vec x) {
+    return td_float_bits(x);
+}
+
+TD_INLINE td_vec td_bits_vec(td_ivec bits) {
+    return td_bits_float(bits);
+}
+
+TD_INLINE td_vec td_vec_from_ints(td_ivec n) {
+    return (float)(int32_t)n;
+}
+
+TD_INLINE td_vec td_vec_widen_float16(const uint16_t *from) {
+    return td_widen_float16(*from);
+}
+
+TD_INLINE td_vec td_vec_widen_bfloat16(const uint16_t *from) {
+    return td_bits_float((uint32_t)*from << 16);
+}
+
+/* Whether a NaN was seen. */
+typedef bool td_marks;
+
+TD_INLINE td_marks td_no_marks(void) {
+    return false;
+}
+
+TD_INLINE td_marks td_mark_nan(td_marks marks, td_vec a, td_vec b) {
+    return marks | isunordered(a, b);
+}
+
+TD_INLINE bool td_any_mark(td_marks marks) {
+    return marks;
+}
+
+TD_INLINE td_ivec td_ivec_max(td_ivec a, td_ivec b) {
+    return TD_MAX(a, b);
+}
+
+TD_INLINE uint32_t td_ivec_fold_max(td_ivec n) {
+    return n;
+}
+
+#include "cpu/rows.h"
+
+bool td_run_rows_scalar(const td_plan *plan, char *workspace, uint32_t start, uint32_t end) {
+    return td_run_each(plan, workspace, start, end);
+}
+
+void td_advance_all(const td_plan *plan) {
+    const td_column *steps = &plan->columns[TD_SETTING_step];
+    for (uint32_t number = 0; number < plan->row_count; number++) {
+        uint32_t index[TD_ROW_AXES];
+        td_row_index(plan, number, index);
+        td_advance_step(plan, index, td_load_integer(td_column_item(steps, index), steps->type));
+    }
+}

@@ -1,0 +1,208 @@
+/* The CPU's team of one thread, over an instruction set's td_vec primitives. Beyond those of
+ * core/lanes.h, the instruction set defines those that cpu/scalar.c shows. */
+#ifndef TD_CPU_TEAM_H
+#define TD_CPU_TEAM_H
+
+#define TD_PARTS 1
+#define td_member() 0u
+#define td_members() 1u
+typedef uint64_t td_bits;
+
+#include "core/span.h"
+
+/* 2^x for x <= 0 by a polynomial on [-1/2, 1/2], highest term first; 2^-126 below -126. */
+TD_INLINE td_vec td_vec_exp2_by(td_vec x, const float *terms, int count) {
+    x = td_vec_max(x, td_vec_splat(-126));
+    td_vec shifted = x + (0x1.8p23f + 127), fraction = x - (shifted - (0x1.8p23f + 127));
+    td_vec sum = td_vec_splat(terms[0]);
+    TD_UNROLL
+    for (int i = 1; i < count; i++)
+        sum = td_vec_fma(sum, fraction, td_vec_splat(terms[i]));
+    return sum * td_bits_vec(td_vec_bits(shifted) << 23);
+}
+
+/* Both are minimax fits of the relative error, exact at 0: within 2e-7 and 3e-6. */
+TD_INLINE td_vec td_vec_exp2(td_vec x) {
+    static const float terms[] = {0.00132647273f, 0.00967151299f, 0.0555073358f,
+                                  0.240222424f,   0.693147004f,   1};
+    return td_vec_exp2_by(x, terms, 6);
+}
+
+TD_INLINE td_vec td_vec_quick_exp2(td_vec x) {
+    static const float terms[] = {0.00958285294f, 0.0559064262f, 0.240240991f, 0.693124175f, 1};
+    return td_vec_exp2_by(x, terms, 5);
+}
+
+/* log2 of a normal number, within 2e-7: the series of 2 atanh((m - 1) / (m + 1)) for its mantissa
+ * m, taken between the roots of 1/2 and 2. */
+TD_INLINE td_vec td_vec_log2(td_vec x) {
+    const uint32_t root_half = 0x3f3504f3;
+    td_ivec bits = td_vec_bits(x) + (0x3f800000 - root_half);
+    td_vec mantissa = td_bits_vec((bits & 0x007fffff) + root_half);
+    td_vec s = (mantissa - 1) / (mantissa + 1), s2 = s * s;
+    td_vec series = 1 + s2 * (1.0f / 3 + s2 * (1.0f / 5 + s2 * (1.0f / 7)));
+    return (td_vec_from_ints(bits >> 23) - 127) + s * series * 2.88539008f;
+}
+
+TD_INLINE void td_team_sync(void) {}
+
+TD_INLINE int64_t td_team_max(int64_t mine) {
+    return mine;
+}
+
+TD_INLINE float td_team_max_float(float mine) {
+    return mine;
+}
+
+TD_INLINE double td_team_sum(double mine) {
+    return mine;
+}
+
+TD_INLINE double td_team_scan(double mine, double *total) {
+    *total = mine;
+    return 0;
+}
+
+TD_INLINE uint32_t td_claim(uint32_t *claims) {
+    return (*claims)++;
+}
+
+TD_INLINE uint32_t td_team_claimed(const uint32_t *claims) {
+    return *claims;
+}
+
+TD_INLINE uint32_t td_atomic_add(uint32_t *word, uint32_t n) {
+    return (*word += n) - n;
+}
+
+TD_INLINE void td_atomic_or(uint32_t *word, uint32_t bits) {
+    *word |= bits;
+}
+
+TD_INLINE uint32_t td_atomic_fill(uint32_t *word, uint32_t value) {
+    uint32_t held = *word;
+    *word = held | (value & -(uint32_t)(held == 0));
+    return held;
+}
+
+TD_INLINE void td_atomic_store(float *word, float value) {
+    *word = value;
+}
+
+TD_INLINE void td_raise_flag(int32_t *flag) {
+    __atomic_store_n(flag, 1, __ATOMIC_RELAXED);
+}
+
+TD_INLINE float td_group_max(float mine) {
+    return mine;
+}
+
+TD_INLINE float td_group_sum(float mine) {
+    return mine;
+}
+
+TD_INLINE bool td_packs(const char *start, td_type type) {
+    return td_is_float(type) && (uintptr_t)start % td_type_size(type) == 0;
+}
+
+TD_INLINE const float *td_load_packed(const char *group, td_type type, float *buffer) {
+    const uint16_t *halves = (const uint16_t *)group;
+    if (type == TD_FLOAT32)
+        return (const float *)group;
+    if (type == TD_BFLOAT16) {
+        TD_EACH_VEC (j)
+            td_vec_store(buffer + j, td_vec_widen_bfloat16(halves + j));
+    } else if (type == TD_FLOAT16) {
+        TD_EACH_VEC (j)
+            td_vec_store(buffer + j, td_vec_widen_float16(halves + j));
+    } else {
+        for (int j = 0; j < TD_SPAN; j++)
+            buffer[j] = (float)((const double *)group)[j];
+    }
+    return buffer;
+}
+
+TD_INLINE float td_checked_max(const float *span, bool logits) {
+    td_vec max = td_vec_splat(-INFINITY), min = td_vec_splat(0);
+    td_marks marks = td_no_marks();
+    TD_UNROLL
+    for (int j = 0; j < TD_SPAN; j += 2 * TD_LANES) {
+        td_vec a = td_vec_load(span + j), b = td_vec_load(span + j + TD_LANES);
+        marks = td_mark_nan(marks, a, b);
+        max = j ? td_vec_max(max, td_vec_max(a, b)) : td_vec_max(a, b);
+        min = td_vec_min(min, td_vec_min(a, b));
+    }
+    if (__builtin_expect(td_any_mark(marks) || (!logits && td_vec_fold_max(-min) > 0), 0))
+        return INFINITY;
+    return td_vec_fold_max(max);
+}
+
+/* As unsigned words, probabilities order as they do as numbers, and NaN, infinity and all that
+ * has a sign, -0 too, exceed them. So one maximum both finds the best and tells when to look. */
+TD_INLINE float td_span_max(const float *span, bool logits) {
+    if (logits)
+        return td_checked_max(span, true);
+    td_ivec words = td_vec_bits(td_vec_load(span));
+    TD_EACH_VEC (j)
+        words = j ? td_ivec_max(words, td_vec_bits(td_vec_load(span + j))) : words;
+    uint32_t max = td_ivec_fold_max(words);
+    return __builtin_expect(max < 0x7f800000, 1) ? td_bits_float(max) : td_checked_max(span, false);
+}
+
+TD_INLINE float td_pick(const float *span, int j) {
+    return span[j];
+}
+
+TD_INLINE int td_lowest_bit(td_bits bits) {
+    return __builtin_ctzll(bits);
+}
+
+TD_INLINE int td_count_bits(td_bits bits) {
+    return __builtin_popcountll(bits);
+}
+
+TD_INLINE td_rank *td_list(const td_row *row) {
+    return (td_rank *)row->near;
+}
+
+TD_INLINE uint32_t td_queue(td_row *row, const float *values, float floor) {
+    uint32_t *queue = row->queue, n = 0;
+    const uint32_t groups = row->groups;
+    for (uint32_t start = 0; start < groups; start += TD_SPAN) {
+        td_bits bits = td_reach(values + start, floor);
+        if (groups - start < TD_SPAN)
+            bits &= (UINT64_C(1) << (groups - start)) - 1;
+        TD_EACH_BIT (j, bits)
+            queue[n++] = start + (uint32_t)j;
+    }
+    return n;
+}
+
+TD_INLINE float td_partition_floor(td_row *row, uint32_t m) {
+    const float *max = row->summary.max;
+    float best[TD_PARTITIONS];
+    for (int i = 0; i < TD_PARTITIONS; i++)
+        best[i] = -INFINITY;
+    for (uint32_t start = 0; start < row->groups; start += TD_SPAN) {
+        float *to = best + start % TD_PARTITIONS;
+        TD_EACH_VEC (j)
+            td_vec_store(to + j, td_vec_max(td_vec_load(to + j), td_vec_load(max + start + j)));
+    }
+    /* Each try lies between the best floor so far and the lowest value known to be too high. */
+    float floor = -INFINITY, too_high = INFINITY;
+    for (int start = 0; start < TD_PARTITIONS; start += TD_SPAN) {
+        for (td_bits untried = TD_WHOLE_SPAN; untried;) {
+            float guess = best[start + td_lowest_bit(untried)];
+            int reaching = 0;
+            for (int from = 0; from < TD_PARTITIONS; from += TD_SPAN)
+                reaching += td_count_bits(td_reach(best + from, guess));
+            floor = reaching >= (int)m ? TD_MAX(floor, guess) : floor;
+            too_high = reaching >= (int)m ? too_high : TD_MIN(too_high, guess);
+            float above = td_rank_value(td_rank_floor(floor) + TD_ONE_VALUE);
+            untried &= td_reach(best + start, above) & ~td_reach(best + start, too_high);
+        }
+    }
+    return floor;
+}
+
+#endif
