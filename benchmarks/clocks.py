@@ -11,7 +11,7 @@ from .jobs import Call
 Clock = Callable[[list[Call]], float]
 
 BURST = 1e-3  # seconds of calls that are timed as one
-SLOW = 4e-3  # what takes longer than this is timed once
+SLOW = 4e-3  # what takes longer than this is repeated less
 REPEATS = 5
 MOST_CAPTURED = 32
 
@@ -30,16 +30,11 @@ class WallClock:
         self.wait()
         return (perf_counter() - start) / count
 
-    def time(self, call: Call) -> float:
-        once = self.burst(call, 1)
-        if once > SLOW:
-            return once
-        count = max(1, int(BURST / self.burst(call, 3)))
-        return median(self.burst(call, count) for _ in range(REPEATS))
-
     def __call__(self, calls: list[Call]) -> float:
-        calls[0]()
-        return mean(self.time(call) for call in calls)
+        once = min(self.burst(calls[0], 1) for _ in range(3))  # one alone may be interrupted
+        count = max(1, int(BURST / once))
+        repeats = REPEATS if once < SLOW else max(1, REPEATS // len(calls))
+        return mean(median(self.burst(call, count) for _ in range(repeats)) for call in calls)
 
 
 class GraphClock:
