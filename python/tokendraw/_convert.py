@@ -1,7 +1,9 @@
 """Turns host values that the binding cannot read in place into NumPy arrays that it can."""
 
 import contextlib
+import operator
 import reprlib
+import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -29,7 +31,9 @@ def numbers(name: str, value: object) -> Array:
     if dtype.isbuiltin == 2 and np.can_cast(dtype, np.float32):  # such as ml_dtypes' float8
         return float32(array)
     if dtype.kind == "O" and all(type(item) in (int, float) for item in array.flat):
-        return array.astype(np.float64)  # integers beyond 64 bits
+        largest = sys.float_info.max  # for integers beyond 64 bits, which may be beyond it too
+        items = [max(-largest, min(x, largest)) if type(x) is int else x for x in array.flat]
+        return np.array(items, np.float64).reshape(array.shape)
     found = f"has type {dtype}" if array is value else f"is {reprlib.repr(value)}"
     raise TypeError(f"{name} {found}; pass real numbers")
 
@@ -66,10 +70,17 @@ def seed(value: object, draw: bool) -> object:
     return value
 
 
+def as_integer(item: Any) -> int | None:
+    try:
+        return None if isinstance(item, (bool, np.bool_)) else operator.index(item)
+    except TypeError:
+        return None
+
+
 def _integer(name: str, item: object) -> int:
-    if isinstance(item, (bool, np.bool_)) or not hasattr(item, "__index__"):
+    if (integer := as_integer(item)) is None:
         raise TypeError(f"{name} holds {reprlib.repr(item)}; pass integers")
-    return int(item.__index__())
+    return integer
 
 
 def token_lists(name: str, value: object) -> object:

@@ -55,11 +55,11 @@ def stream_handle(stream: Any) -> int:
         handle = getattr(stream, names[0]) if names else stream
         if names and hasattr(handle, "value"):
             handle = handle.value or 0
-    if isinstance(handle, bool) or not hasattr(handle, "__index__"):
+    if (number := _convert.as_integer(handle)) is None:
         raise TypeError(f"stream is {reprlib.repr(stream)}; pass a CUDA stream or its handle")
-    if not 0 <= operator.index(handle) < 2**63:
-        raise ValueError(f"stream is {handle}; pass a CUDA stream or its handle")
-    return operator.index(handle) or DEFAULT_STREAM
+    if not 0 <= number < 2**63:
+        raise ValueError(f"stream is {number}; pass a CUDA stream or its handle")
+    return number or DEFAULT_STREAM
 
 
 def describe(name: str, array: Any, stream: int) -> object:
