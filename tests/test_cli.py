@@ -1,0 +1,83 @@
+"""python -m tokendraw."""
+
+import numpy as np
+import pytest
+
+import tokendraw
+from processes import run_python
+from tokendraw.__main__ import main
+
+PROBS = np.random.default_rng(0).integers(1, 1000, (2, 3, 200)) / 1024  # exact in every float type
+
+
+@pytest.fixture
+def run(tmp_path, capsys):
+    """Saves an array, or bytes, and gives the exit status with the printed lines and errors."""
+
+    def run(contents, *options):
+        path = tmp_path / "rows.npy"
+        if isinstance(contents, bytes):
+            path.write_bytes(contents)
+        elif contents is not None:
+            np.save(path, contents)
+        status = main([str(path), *options])
+        printed = capsys.readouterr()
+        return status, printed.out.splitlines(), printed.err
+
+    return run
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("dtype", ["<f2", ">f2", "<f4", ">f4", "<f8", ">f8", "g"])
+def test_file_of_any_float_type(dtype, order, run):
+    tokens = tokendraw.sample(PROBS, 50, 0.9, 1)
+    printed = run(PROBS.astype(dtype, order), "--top-k", "50", "--top-p", "0.9", "--seed", "1")
+    assert printed == (0, [str(token) for token in tokens.flat], "")
+
+
+def test_logits_and_several_draws(run):
+    tokens = tokendraw.sample_logits(PROBS[0, 0], temperature=0.1, seed=-1, step=4, n=3)
+    options = "--logits --temperature 0.1 --seed -1 --step 4 --n 3"
+    assert run(PROBS[0, 0], *options.split())[1] == [" ".join(map(str, tokens))]
+
+
+def test_no_rows(run):
+    assert run(np.ones((0, 5))) == (0, [], "")
+
+
+@pytest.mark.parametrize(
+    ("contents", "cause"),
+    [
+        (None, "No such file"),
+        (b"", "not a .npy file"),
+        (b"0.5,0.25,0.25\n", "not a .npy file"),
+        (np.array([{}]), "not a .npy file of numbers"),
+        (np.array(["a"]), "real numbers"),
+        (np.array(1.0), "shape"),
+        (np.array([[1, 1], [1, -2.5]]), "probs[1, 1] is -2.5"),
+        (np.array([-1.0]), "add --logits"),
+    ],
+)
+def test_faulty_file_gets_a_message(contents, cause, run):
+    status, lines, errors = run(contents)
+    assert (status, lines) == (1, [])
+    assert cause in errors
+
+
+def test_temperature_needs_logits(run, capsys):
+    with pytest.raises(SystemExit):
+        run(PROBS, "--temperature", "2")
+    assert "--logits" in capsys.readouterr().err
+
+
+def test_example_shows_a_token_and_every_back_end():
+    script = """
+        import runpy, sys
+
+        sys.argv[1:] = ["--top-k", "1"]
+        runpy.run_module("tokendraw", run_name="__main__")
+    """
+    printed = run_python(script).stdout
+    assert "token 0: mat" in printed
+    assert "cuda" in printed
+    assert all(f"cpu {name}" in printed for name in tokendraw.info()["cpu_available"])
