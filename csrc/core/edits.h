@@ -14,19 +14,24 @@ TD_INLINE uint32_t td_patch_home(uint32_t mask, uint32_t id) {
 }
 
 /* The slot of a token's patch, or an empty one. */
-TD_INLINE uint32_t td_find_patch(const td_row *row, uint32_t id) {
-    uint32_t slot = td_patch_home(row->patch_mask, id);
-    while (row->patches[slot].tag != id + 1 && row->patches[slot].tag != 0)
-        slot = (slot + 1) & row->patch_mask;
+TD_INLINE uint32_t td_find_patch(const td_patch *patches, uint32_t mask, uint32_t id) {
+    uint32_t slot = td_patch_home(mask, id);
+    while (patches[slot].tag != id + 1 && patches[slot].tag != 0)
+        slot = (slot + 1) & mask;
     return slot;
 }
 
-/* Sparse bias and penalties. Every operation rounds to float32: the build never fuses them. */
-TD_INLINE float td_apply_patch(const td_row *row, uint32_t id, float x) {
-    const td_settings *settings = &row->settings;
-    uint32_t slot = td_find_patch(row, id), marks = row->patches[slot].marks;
-    if (marks & TD_BIASED)
-        x += row->biases[slot];
+/* The slot of a token's patch, which is made if there is none. */
+TD_INLINE uint32_t td_claim_patch(td_patch *patches, uint32_t mask, uint32_t id) {
+    for (uint32_t slot = td_patch_home(mask, id);; slot = (slot + 1) & mask) {
+        uint32_t held = td_atomic_fill(&patches[slot].tag, id + 1);
+        if ((held == 0) | (held == id + 1))
+            return slot;
+    }
+}
+
+/* Every operation rounds to float32: the build never fuses them. */
+TD_INLINE float td_penalise(const td_settings *settings, uint32_t marks, float x) {
     if (marks & TD_SEEN)
         x = x > 0 ? x / settings->repetition_penalty : x * settings->repetition_penalty;
     if (marks & TD_OCCURRENCES) {
@@ -34,6 +39,12 @@ TD_INLINE float td_apply_patch(const td_row *row, uint32_t id, float x) {
         x = (x - settings->frequency_penalty * count) - settings->presence_penalty;
     }
     return x;
+}
+
+TD_INLINE float td_apply_patch(const td_row *row, uint32_t id, float x) {
+    uint32_t slot = td_find_patch(row->patches, row->patch_mask, id);
+    uint32_t marks = row->patches[slot].marks;
+    return td_penalise(&row->settings, marks, marks & TD_BIASED ? x + row->biases[slot] : x);
 }
 
 /* Whether the penalties never raise a logit. */

@@ -5,6 +5,17 @@
 #include "core/patches.h"
 #include "core/report.h"
 
+TD_INLINE td_fault td_setting_fault(const td_row *row) {
+    int i = 0;
+    while (!row->refused[i])
+        i++;
+    const td_column *column = &row->plan->columns[i];
+    td_fault fault = {TD_CAUSE_SETTING, column->where, (double)row->settings.all[i].integer};
+    if (column->type != TD_INDEX)
+        fault.value = td_load_double(td_column_item(column, row->index), column->type);
+    return fault;
+}
+
 /* The first id that is refused or else the first bad value, for a row whose max is +inf. */
 TD_APART td_fault td_find_fault(td_row *row) {
     int64_t first = INT64_MAX;
@@ -35,6 +46,8 @@ TD_APART td_fault td_find_fault(td_row *row) {
 TD_APART void td_finish_bad_row(td_row *row, float max) {
     const td_plan *plan = row->plan;
     td_fault fault = row->fault;
+    if (fault.cause == TD_CAUSE_SETTING)
+        fault = td_setting_fault(row);
     if (!fault.cause)
         fault.cause = TD_CAUSE_EMPTY;
     if (max > FLT_MAX && plan->faults)
@@ -49,13 +62,30 @@ TD_APART void td_finish_bad_row(td_row *row, float max) {
         td_raise_flag(plan->any_bad);
 }
 
+TD_INLINE bool td_needs_patches(const td_plan *plan, const td_row *row) {
+    return plan->edits && (plan->history.length || plan->bias_ids.length) && row->count &&
+           !row->patch_mask;
+}
+
+TD_INLINE bool td_is_bad(const td_row *row, float max) {
+    return max > FLT_MAX || max <= row->blank;
+}
+
+/* The end of a good row. */
+TD_INLINE void td_close(const td_plan *plan, const td_row *row) {
+    if (td_leads() && plan->faults)
+        plan->faults[row->number] = row->fault;
+    if (td_leads() && plan->advance == TD_ADVANCE_GOOD_ROWS)
+        td_advance_step(plan, row->index, row->settings.step);
+}
+
 /* Takes a row that is open and summarised, less its patches, and writes its results. `timed`: the
  * summary also has the earliest arrivals of draw 0. False for a bad row. Ends with no sync. */
 TD_INLINE bool td_finish(const td_plan *plan, td_row *row, bool timed) {
-    if (plan->edits && row->count)
+    if (td_needs_patches(plan, row))
         td_patch_row(row);
     const float max = td_row_max(row);
-    if (max > FLT_MAX || max <= row->blank) {
+    if (td_is_bad(row, max)) {
         td_finish_bad_row(row, max);
         return false;
     }
@@ -73,10 +103,7 @@ TD_INLINE bool td_finish(const td_plan *plan, td_row *row, bool timed) {
     else if (plan->reports)
         td_report(row, filtered.kept, max);
 
-    if (td_leads() && plan->faults)
-        plan->faults[row->number] = row->fault;
-    if (td_leads() && plan->advance == TD_ADVANCE_GOOD_ROWS)
-        td_advance_step(plan, row->index, row->settings.step);
+    td_close(plan, row);
     return true;
 }
 

@@ -66,31 +66,53 @@ TD_INLINE void td_tally_mass(uint32_t *words, double weight) {
         td_atomic_add(&words[2], 1);
 }
 
+/* With `ids`, which have to be loaded, and on the CPU, only the tokens in `bits` are visited. */
+TD_INLINE void td_tally_bits(const td_row *row, uint32_t g, const float *span, td_bits bits,
+                             td_range range, const td_scale *scale, td_histogram *histogram) {
+#if TD_LANES > 1 /* a whole span in vectors costs what a few tokens cost alone */
+    double weights[TD_SPAN];
+    bool dense = scale && td_count_bits(bits) > TD_SPAN / 4;
+    for (int j = 0; j < (dense ? TD_SPAN : 0); j++)
+        weights[j] = td_weight(*scale, span[j]);
+#else
+    const double *weights = NULL;
+    const bool dense = false;
+#endif
+    TD_EACH_BIT (j, bits) {
+        td_rank rank = td_rank_at(row, g, span, j);
+        if (!td_within(range, rank))
+            continue;
+        uint32_t bin = td_tally(histogram, rank);
+        if (scale)
+            td_tally_mass(&histogram->masses[3 * bin],
+                          dense ? weights[j] : td_weight(*scale, td_rank_value(rank)));
+    }
+}
+
 TD_INLINE void td_tally_queue(const td_row *row, uint32_t queued, td_range range,
                               const td_scale *scale, td_histogram *histogram) {
+    const bool unrolled = TD_PARTS > 1 && !row->ids.data;
+    const uint32_t first_id = row->first_id, flip = row->flip;
+    const float lo = td_rank_value(range.lo), hi = td_rank_value(range.hi);
     TD_EACH_QUEUED (g, row, queued) {
         if (!td_group_reaches(row, g, range.lo))
             continue;
         float buffer[TD_SPAN];
         const float *span = td_read_span(row, g, buffer);
-        td_bits bits = td_values_within(row, g, span, range);
-#if TD_LANES > 1 /* a whole span in vectors costs what a few tokens cost alone */
-        double weights[TD_SPAN];
-        bool dense = scale && td_count_bits(bits) > TD_SPAN / 4;
-        for (int j = 0; j < (dense ? TD_SPAN : 0); j++)
-            weights[j] = td_weight(*scale, span[j]);
-#else
-        const double *weights = NULL;
-        const bool dense = false;
-#endif
-        TD_EACH_BIT (j, bits) {
-            td_rank rank = td_rank_at(row, g, span, j);
+        if (!unrolled) {
+            td_tally_bits(row, g, span, td_values_within(row, g, span, range), range, scale, histogram);
+            continue;
+        }
+        TD_UNROLL
+        for (int j = 0; j < TD_SPAN; j++) {
+            if (!(span[j] >= lo && span[j] <= hi))
+                continue;
+            td_rank rank = td_rank_of(span[j], first_id + td_slot(g, j), flip);
             if (!td_within(range, rank))
                 continue;
             uint32_t bin = td_tally(histogram, rank);
             if (scale)
-                td_tally_mass(&histogram->masses[3 * bin],
-                              dense ? weights[j] : td_weight(*scale, td_rank_value(rank)));
+                td_tally_mass(&histogram->masses[3 * bin], td_weight(*scale, span[j]));
         }
     }
 }

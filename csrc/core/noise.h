@@ -59,16 +59,18 @@ TD_RULE double td_token_wait(td_noise noise, td_first first, uint32_t id) {
     return id % TD_GROUP == first.leader ? 0 : u;
 }
 
-TD_RULE double td_arrival(double first, double wait) {
-    return -log1p(-first) / TD_GROUP - log1p(-wait);
+TD_RULE double td_exponential(double u) {
+    return -log1p(-u);
 }
 
-/* At most the arrival time, since -ln(1 - u) >= u. It spares the logarithms of sure losers. */
-TD_RULE double td_earliest_arrival(double first, double wait) {
+/* From the exponentials of the group's first arrival and of the token's wait. */
+TD_RULE double td_arrival(double first, double wait) {
     return first / TD_GROUP + wait;
 }
 
-/* The same for a whole group, from one word, and in float32: it may be 2^-23 too large. */
+/* Since E >= u, td_arrival of the two u is the earliest that a token can arrive, which spares the
+ * logarithms of sure losers. This is the same for a whole group, from one word, and in float32: it
+ * may be 2^-23 too large. */
 TD_RULE float td_earliest_in_group(td_noise noise, uint32_t group) {
     int32_t high = (int32_t)(td_noise_words(noise, group, 0).r0 >> 1);
     return ((float)high + 0x1p-22f) * (0x1p-31f / TD_GROUP);

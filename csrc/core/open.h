@@ -58,26 +58,15 @@ TD_INLINE void td_read_settings(const td_plan *plan, const uint32_t *index, td_r
     }
 }
 
-TD_APART td_fault td_setting_fault(const td_row *row) {
-    int i = 0;
-    while (!row->refused[i])
-        i++;
-    const td_column *column = &row->plan->columns[i];
-    td_fault fault = {TD_CAUSE_SETTING, column->where, (double)row->settings.all[i].integer};
-    if (column->type != TD_INDEX)
-        fault.value = td_load_double(td_column_item(column, row->index), column->type);
-    return fault;
-}
-
 TD_INLINE td_fault td_check_settings(const td_plan *plan, const td_row *row) {
     td_fault fault = {TD_CAUSE_NONE, 0, 0};
     bool refused = false;
     TD_UNROLL
     for (int i = 0; i < TD_SETTING_COUNT; i++)
         refused |= row->refused[i];
-    if (refused)
-        return td_setting_fault(row);
-    if (plan->advance) {
+    if (refused) {
+        fault.cause = TD_CAUSE_SETTING;
+    } else if (plan->advance) {
         bool narrow = plan->columns[TD_SETTING_step].type == TD_INT32;
         if (row->settings.step == (narrow ? INT32_MAX : (int64_t)UINT32_MAX)) {
             fault.cause = TD_CAUSE_LAST_STEP;

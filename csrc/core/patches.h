@@ -21,12 +21,7 @@ typedef struct td_patcher {
 TD_INLINE uint32_t td_add_patch(const td_patcher *to, int64_t id, uint32_t flags, uint32_t times) {
     if (to->by_ids ? !td_is_token_id(id) : (uint64_t)id - to->offset >= to->count)
         return UINT32_MAX;
-    uint32_t tag = (uint32_t)id + 1, slot = td_patch_home(to->mask, (uint32_t)id);
-    for (;; slot = (slot + 1) & to->mask) {
-        uint32_t held = td_atomic_fill(&to->patches[slot].tag, tag);
-        if ((held == 0) | (held == tag))
-            break;
-    }
+    uint32_t slot = td_claim_patch(to->patches, to->mask, (uint32_t)id);
     td_atomic_or(&to->patches[slot].marks, flags);
     td_atomic_add(&to->patches[slot].marks, times);
     if (!to->by_ids) {
@@ -53,6 +48,17 @@ TD_APART uint32_t td_window_start(td_view history, uint32_t length, int64_t wind
     return 0;
 }
 
+/* The positions of the history that the penalties see. */
+TD_INLINE td_stretch td_window(const td_row *row, td_view history) {
+    const td_settings *settings = &row->settings;
+    td_stretch window = {0, 0};
+    if (td_penalties_are_on(settings))
+        window.end = TD_MIN(TD_MAX(settings->history_length, 0), row->plan->history.length);
+    if (settings->penalty_window > 0 && settings->penalty_window < window.end)
+        window.start = td_window_start(history, window.end, settings->penalty_window);
+    return window;
+}
+
 /* With the types constants, the loop has no branch on them. */
 TD_INLINE void td_add_window(td_patcher to, td_view history, td_type id_type, td_type input_type,
                              td_stretch window, int64_t prompt_length) {
@@ -77,7 +83,7 @@ TD_INLINE void td_add_sparse_bias(const td_row *row, td_patcher to) {
 /* With `ids` a token's column is unknown, so each column looks its token up. */
 TD_INLINE void td_touch_listed(td_row *row) {
     TD_SHARE (column, row->count) {
-        if (row->patches[td_find_patch(row, td_token(row, column))].tag == 0)
+        if (row->patches[td_find_patch(row->patches, row->patch_mask, td_token(row, column))].tag == 0)
             continue;
         td_atomic_or(&row->touched[column / 32], UINT32_C(1) << column % 32);
         td_atomic_store(&row->summary.mass[column / TD_GROUP], INFINITY);
@@ -113,11 +119,7 @@ TD_INLINE td_patcher td_clear_patches(td_row *row, int64_t entries) {
 TD_APART void td_patch_row(td_row *row) {
     const td_settings *settings = &row->settings;
     const td_view history = td_view_of(row, &row->plan->history);
-    td_stretch window = {0, 0};
-    if (td_penalties_are_on(settings))
-        window.end = TD_MIN(TD_MAX(settings->history_length, 0), row->plan->history.length);
-    if (settings->penalty_window > 0 && settings->penalty_window < window.end)
-        window.start = td_window_start(history, window.end, settings->penalty_window);
+    const td_stretch window = td_window(row, history);
     int64_t entries = window.end - window.start + row->plan->bias_ids.length;
     if (entries == 0)
         return;

@@ -25,9 +25,10 @@ TD_INLINE td_noise td_row_noise(const td_row *row, uint32_t draw) {
 TD_INLINE td_entry td_enter(td_entry best, td_noise noise, td_first first, td_scale scale,
                             td_rank rank, uint32_t id, float rough) {
     double wait = td_token_wait(noise, first, id);
-    if (rough * TD_DOUBT < best.score * td_earliest_arrival(first.u, wait))
+    if (rough * TD_DOUBT < best.score * td_arrival(first.u, wait))
         return best;
-    td_entry entry = {td_weight(scale, td_rank_value(rank)) / td_arrival(first.u, wait), rank};
+    double arrival = td_arrival(td_exponential(first.u), td_exponential(wait));
+    td_entry entry = {td_weight(scale, td_rank_value(rank)) / arrival, rank};
     return entry.score > best.score || (entry.score == best.score && rank > best.rank) ? entry
                                                                                        : best;
 }
@@ -37,7 +38,7 @@ TD_INLINE td_entry td_enter_alone(td_entry best, td_noise noise, td_scale scale,
     uint32_t id = td_rank_id(rank, flip);
     float rough = td_rough_weight(scale, td_rank_value(rank));
     td_first first = td_group_first(noise, id / TD_GROUP);
-    if (rough * TD_DOUBT < best.score * td_earliest_arrival(first.u, 0))
+    if (rough * TD_DOUBT < best.score * td_arrival(first.u, 0))
         return best;
     return td_enter(best, noise, first, scale, rank, id, rough);
 }
@@ -112,7 +113,7 @@ TD_INLINE td_rank td_race_above(td_row *row, td_range range, td_scale scale, uin
         td_first first = td_group_first(noise, row->first_id / TD_GROUP + g);
         TD_EACH_VEC (j)
             td_vec_store(weights + j, td_rough_weights(scale, td_vec_load(span + j)));
-        float needed = (float)(best.score * td_earliest_arrival(first.u, 0) * (1 / TD_DOUBT));
+        float needed = (float)(best.score * td_arrival(first.u, 0) * (1 / TD_DOUBT));
         TD_EACH_BIT (j, td_reach(weights, needed)) {
             uint32_t id = row->first_id + td_slot(g, j);
             td_rank rank = td_rank_of(td_pick(span, j), id, row->flip);

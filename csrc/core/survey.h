@@ -11,6 +11,33 @@ typedef struct td_totals {
     double count;
 } td_totals;
 
+/* Whether the tokens of group g that lie in a range are just those that reach some `floor`. They
+ * are in every group but that of range.lo's own id, if none ranks above the range. */
+TD_INLINE bool td_value_decides(const td_row *row, uint32_t g, td_range range, float *floor) {
+    uint32_t worst = ((row->first_id + g * TD_GROUP) ^ row->flip) & ~(TD_GROUP - 1u);
+    bool ties_lose = worst + (TD_GROUP - 1) < (uint32_t)range.lo;
+    *floor = td_rank_value(range.lo + (ties_lose ? TD_ONE_VALUE : 0));
+    return !row->ids.data && (ties_lose || worst >= (uint32_t)range.lo);
+}
+
+/* The rough weight of a span's values from `floor` up. */
+TD_INLINE float td_weigh_from(td_scale scale, const float *span, float floor) {
+    td_vec sum = td_vec_splat(0);
+    const td_vec least = td_vec_splat(floor);
+    if (scale.logits) {
+        TD_EACH_VEC (j) {
+            td_vec x = td_vec_load(span + j);
+            sum += td_vec_if_reach(x, least, td_rough_weights(scale, x));
+        }
+    } else {
+        TD_EACH_VEC (j) {
+            td_vec x = td_vec_load(span + j);
+            sum += td_vec_if_reach(x, least, td_rough_weights(scale, x));
+        }
+    }
+    return td_vec_fold_sum(sum);
+}
+
 /* `whole` asks for the moment and the count too. */
 TD_INLINE td_totals td_survey(const td_row *row, uint32_t queued, td_range range, td_scale scale,
                               bool whole) {
@@ -19,6 +46,11 @@ TD_INLINE td_totals td_survey(const td_row *row, uint32_t queued, td_range range
     TD_EACH_QUEUED (g, row, queued) {
         float buffer[TD_SPAN];
         const float *span = td_read_span(row, g, buffer);
+        float floor = 0;
+        if (!whole && TD_LANES == 1 && td_value_decides(row, g, range, &floor)) {
+            totals.mass += td_weigh_from(scale, span, floor);
+            continue;
+        }
         td_bits bits = td_ranks_within(row, g, span, range);
         td_vec mass = zero, moment = zero;
         TD_EACH_VEC (j) {
@@ -90,8 +122,8 @@ TD_INLINE void td_add_to(td_long_sum *sum, uint32_t terms, td_vec x) {
     }
 }
 
-TD_INLINE double td_close_sum(td_long_sum sum) {
-    return td_team_sum(sum.earlier + td_vec_fold_sum(sum.recent));
+TD_INLINE float td_my_sum(td_long_sum sum) {
+    return (float)(sum.earlier + td_vec_fold_sum(sum.recent));
 }
 
 /* A group whose max is above `value` has above it at least that max, and at least its mass less
@@ -115,7 +147,9 @@ TD_INLINE td_estimate td_estimate_above(const td_row *row, td_scale scale, float
         td_add_to(&least, terms, td_vec_if_reach(max, above, td_vec_max(best, mass - others)));
         td_add_to(&most, terms++, td_vec_if_reach(max, at, mass));
     }
-    td_estimate estimate = {td_close_sum(total), td_close_sum(least), td_close_sum(most)};
+    float sums[] = {td_my_sum(total), td_my_sum(least), td_my_sum(most)};
+    td_team_sums(sums, 3);
+    td_estimate estimate = {sums[0], sums[1], sums[2]};
     estimate.least -= estimate.most * TD_ROUGH; /* the subtraction keeps the masses' error */
     return estimate;
 }

@@ -23,6 +23,7 @@ TD_INLINE void td_team_sync(void);
 TD_INLINE int64_t td_team_max(int64_t mine);
 TD_INLINE float td_team_max_float(float mine);
 TD_INLINE double td_team_sum(double mine);
+TD_INLINE void td_team_sums(float *mine, int n); /* of each of n <= 4 numbers, in place */
 /* The sum over the members before this one. */
 TD_INLINE double td_team_scan(double mine, double *total);
 
