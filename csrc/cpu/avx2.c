@@ -111,6 +111,12 @@ TD_INLINE uint32_t td_ivec_fold_max(td_ivec n) {
     return (uint32_t)_mm_cvtsi128_si32(_mm_max_epu32(half, _mm_srli_epi64(half, 32)));
 }
 
+typedef uint64_t td_wide __attribute__((vector_size(32)));
+
+TD_INLINE td_wide td_wide_product(td_wide a, uint32_t b) {
+    return (td_wide)_mm256_mul_epu32((__m256i)a, _mm256_set1_epi64x(b));
+}
+
 #include "cpu/rows.h"
 
 bool td_run_rows_avx2(const td_plan *plan, char *workspace, uint32_t start, uint32_t end) {

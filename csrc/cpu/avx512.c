@@ -104,6 +104,12 @@ TD_INLINE uint32_t td_ivec_fold_max(td_ivec n) {
     return _mm512_reduce_max_epu32((__m512i)n);
 }
 
+typedef uint64_t td_wide __attribute__((vector_size(64)));
+
+TD_INLINE td_wide td_wide_product(td_wide a, uint32_t b) {
+    return (td_wide)_mm512_mul_epu32((__m512i)a, _mm512_set1_epi64(b));
+}
+
 #include "cpu/rows.h"
 
 bool td_run_rows_avx512(const td_plan *plan, char *workspace, uint32_t start, uint32_t end) {

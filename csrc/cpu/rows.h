@@ -8,12 +8,16 @@
 
 #include "core/finish.h"
 
+#define TD_READ_AHEAD 2048 /* bytes; Zen 3's own prefetcher falls behind on rows in main memory */
+
 /* Whole groups of packed input with no edit but masks. The flags in `how` are constants. */
 TD_INLINE void td_stream_as(const td_row *row, td_summariser how, td_type type, bool masked,
                             uint32_t start, uint32_t end) {
     const char *group = td_item(&row->input, start * TD_GROUP - row->skew);
     for (uint32_t g = start; g < end; g++, group += (ptrdiff_t)TD_GROUP * td_type_size(type)) {
         float buffer[TD_SPAN];
+        for (int line = 0; line < TD_GROUP * td_type_size(type); line += 64)
+            __builtin_prefetch((const void *)((uintptr_t)group + TD_READ_AHEAD + line));
         const float *span = td_load_packed(group, type, buffer);
         if (masked) {
             td_keep(td_allowed(row, g), span, -INFINITY, buffer);
@@ -27,8 +31,10 @@ TD_INLINE void td_stream_type(const td_row *row, td_type type, uint32_t start, u
     td_summariser how = td_make_summariser(row, row->summary);
     if (row->edited) {
         how.logits = true;
+        how.weighed = false;
         td_stream_as(row, how, type, true, start, end);
     } else if (how.logits) {
+        how.weighed = false;
         td_stream_as(row, how, type, false, start, end);
     } else {
         td_stream_as(row, how, type, false, start, end);
@@ -55,14 +61,67 @@ TD_INLINE void td_summarise_row(const td_row *row) {
     }
 }
 
+#if TD_LANES > 1
+/* td_time_groups for draw 0, in whole vectors. Compilers spend most of that loop on packing and
+ * unpacking products, so here each word of Philox stays in the low half of a td_wide's lane. */
+TD_APART void td_time_row(const td_row *row) {
+    static const uint32_t lanes[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    const td_noise noise = td_row_noise(row, 0);
+    const td_wide zero = {0};
+    td_wide keys[10][2];
+    for (uint32_t round = 0; round < 10; round++) {
+        keys[round][0] = zero + ((uint32_t)noise.seed + round * 0x9E3779B9);
+        keys[round][1] = zero + ((uint32_t)(noise.seed >> 32) + round * 0xBB67AE85);
+    }
+    td_ivec index;
+    memcpy(&index, lanes, sizeof index);
+    index += row->first_id / TD_GROUP;
+    float *to = row->summary.bound;
+    for (const float *end = to + row->groups; to < end;) {
+        td_wide r0[TD_CHAINS], r1[TD_CHAINS], r2[TD_CHAINS], r3[TD_CHAINS];
+        TD_EACH_CHAIN(i) {
+            r0[i] = (td_wide)(index + (uint32_t)(i / 2 * TD_LANES)) >> i % 2 * 32;
+            r1[i] = zero + noise.stream;
+            r2[i] = zero + noise.step;
+            r3[i] = zero + noise.lane;
+        }
+        TD_UNROLL
+        for (int round = 0; round < 10; round++) {
+            TD_EACH_CHAIN(i) {
+                td_wide a = td_wide_product(r0[i], 0xD2511F53);
+                td_wide b = td_wide_product(r2[i], 0xCD9E8D57);
+                r0[i] = b >> 32 ^ (r1[i] ^ keys[round][0]);
+                r2[i] = a >> 32 ^ (r3[i] ^ keys[round][1]);
+                r1[i] = b;
+                r3[i] = a;
+            }
+        }
+        TD_UNROLL
+        for (int i = 0; i < TD_CHAINS; i += 2, to += TD_LANES, index += TD_LANES) {
+            td_ivec words = (td_ivec)((r0[i] & UINT32_MAX) | r0[i + 1] << 32);
+            td_vec_store(to, (td_vec_from_ints(words >> 1) + 0x1p-22f) * (0x1p-31f / TD_GROUP));
+        }
+    }
+}
+#else
+TD_INLINE void td_time_row(const td_row *row) {
+    td_time_groups(row, row->summary.bound, 0, 0, row->groups);
+}
+#endif
+
 TD_INLINE bool td_run_each(const td_plan *plan, char *workspace, uint32_t start, uint32_t end) {
     td_row row;
     bool good = true;
     td_attach(plan, &row, workspace, NULL);
     for (uint32_t number = start; number < end; number++) {
         td_open(plan, number, &row);
+        /* An exponential for each token costs several reads of the row, and most draws can do
+         * without. */
+        row.weighed &= !row.logits;
         td_summarise_row(&row);
-        good &= td_finish(plan, &row, false);
+        if (row.races)
+            td_time_row(&row);
+        good &= td_finish(plan, &row, row.races);
     }
     return good;
 }
