@@ -88,6 +88,10 @@ TD_INLINE double td_team_sum(double mine) {
     return mine;
 }
 
+TD_INLINE void td_team_sums(float *mine, int n) {
+    (void)mine, (void)n;
+}
+
 TD_INLINE double td_team_scan(double mine, double *total) {
     *total = mine;
     return 0;
