@@ -83,7 +83,8 @@ TD_INLINE void td_add_sparse_bias(const td_row *row, td_patcher to) {
 /* With `ids` a token's column is unknown, so each column looks its token up. */
 TD_INLINE void td_touch_listed(td_row *row) {
     TD_SHARE (column, row->count) {
-        if (row->patches[td_find_patch(row->patches, row->patch_mask, td_token(row, column))].tag == 0)
+        if (row->patches[td_find_patch(row->patches, row->patch_mask, td_token(row, column))].tag ==
+            0)
             continue;
         td_atomic_or(&row->touched[column / 32], UINT32_C(1) << column % 32);
         td_atomic_store(&row->summary.mass[column / TD_GROUP], INFINITY);
@@ -116,6 +117,15 @@ TD_INLINE td_patcher td_clear_patches(td_row *row, int64_t entries) {
     return to;
 }
 
+/* Summarises the marked groups again. */
+TD_INLINE void td_mend_summary(td_row *row) {
+    td_summariser how = td_make_summariser(row, row->summary);
+    uint32_t queued = td_queue(row, row->summary.mass, INFINITY);
+    TD_EACH_QUEUED (g, row, queued)
+        td_summarise_group(row, how, g);
+    td_team_sync();
+}
+
 TD_APART void td_patch_row(td_row *row) {
     const td_settings *settings = &row->settings;
     const td_view history = td_view_of(row, &row->plan->history);
@@ -133,12 +143,7 @@ TD_APART void td_patch_row(td_row *row) {
     td_team_sync();
     if (to.by_ids)
         td_touch_listed(row);
-
-    td_summariser how = td_make_summariser(row, row->summary);
-    uint32_t queued = td_queue(row, row->summary.mass, INFINITY);
-    TD_EACH_QUEUED (g, row, queued)
-        td_summarise_group(row, how, g);
-    td_team_sync();
+    td_mend_summary(row);
 }
 
 #endif

@@ -10,8 +10,9 @@ typedef uint64_t td_bits;
 
 #include "core/span.h"
 
-#define TD_ROUNDER 0x1.8p23f /* adding it leaves a small number's nearest integer in the low bits \
-                              */
+#define TD_ROUNDER                                                                 \
+    0x1.8p23f /* adding it leaves a small number's nearest integer in the low bits \
+               */
 
 /* 2^x for x <= 0, and 2^-126 below -126. The polynomial, highest term first, is a minimax fit of
  * the relative error on [-1/2, 1/2]: within 2e-7, and exact at 0. */
