@@ -7,14 +7,13 @@
 #ifndef TD_CUDA_KERNEL_CUH
 #define TD_CUDA_KERNEL_CUH
 
-#include <cooperative_groups.h>
-
-#include "team.cuh"
-
-#include "core/finish.h"
+#include "quick_race.cuh"
+#include "quick_top_k.cuh"
 
 #define TD_MOST_THREADS 1024
+#ifndef TD_BYTES_IN_FLIGHT //DEV
 #define TD_BYTES_IN_FLIGHT 64 /* that a thread loads before it uses any */
+#endif //DEV
 
 enum td_phase { TD_SUMMARISE = 1, TD_FINISH = 2, TD_BOTH = TD_SUMMARISE | TD_FINISH };
 
@@ -64,22 +63,51 @@ TD_INLINE void td_summarise_slice(const td_row *row, td_summary to, td_stretch s
         td_time_groups(row, to.bound, 0, slice.start, slice.end);
 }
 
-/* A cluster's barrier in two halves, and its first block's shared memory. */
+TD_INLINE bool td_finish_quickly(const td_plan *plan, td_row *row) {
+    if (!td_is_common(plan, row))
+        return false;
+    const bool top_k = td_has_quick_top_k(plan, row);
+    if (!top_k && !td_has_quick_race(plan, row))
+        return false;
+    const bool patched = td_needs_patches(plan, row);
+    const bool penalise_later = patched && top_k && td_penalties_can_wait(plan, row);
+    if (patched && !penalise_later)
+        td_patch_row(row);
+    const float max = td_row_max(row);
+    if (td_is_bad(row, max))
+        return false;
+    return top_k ? td_quick_top_k(plan, row, max, penalise_later) : td_quick_race(plan, row, max);
+}
+
+TD_APART void td_finish_in_general(td_row *row) {
+    __syncthreads(); /* a quick finish that gave up is done with the shortlist */
+    td_finish(row->plan, row, row->races);
+}
+
+/* A cluster's barrier in two halves, and its first block's shared memory. To announce is to arrive
+ * without waiting for earlier writes. */
 #if __CUDA_ARCH__ >= 900
+TD_INLINE void td_cluster_announce(void) {
+    __cluster_barrier_arrive_relaxed();
+}
+
 TD_INLINE void td_cluster_arrive(void) {
-    cooperative_groups::cluster_group::barrier_arrive();
+    __cluster_barrier_arrive();
 }
 
 TD_INLINE void td_cluster_wait(void) {
-    cooperative_groups::cluster_group::barrier_wait();
+    __cluster_barrier_wait();
 }
 
 TD_INLINE char *td_first_block_near(void) {
-    return cooperative_groups::cluster_group::map_shared_rank((char *)td_near, 0);
+    return (char *)__cluster_map_shared_rank(td_near, 0);
 }
 #else
-TD_INLINE void td_cluster_arrive(void) {
+TD_INLINE void td_cluster_announce(void) {
     __trap();
+}
+
+TD_INLINE void td_cluster_arrive(void) {
 }
 
 TD_INLINE void td_cluster_wait(void) {}
@@ -97,7 +125,7 @@ static __global__ void __launch_bounds__(TD_MOST_THREADS)
     const bool clustered = grid.split_log2 > 0 && grid.phase == TD_BOTH;
     char *far = grid.far + team * plan.layout.far_bytes;
     if (clustered)
-        td_cluster_arrive();
+        td_cluster_announce();
     if (threadIdx.x == blockDim.x / 2) {
         td_claims = 0;
         td_attach(&plan, &row, td_near, far);
@@ -116,13 +144,17 @@ static __global__ void __launch_bounds__(TD_MOST_THREADS)
         /* The summary is whole before the finish reads it. */
         if (clustered) {
             td_cluster_arrive();
-            td_cluster_wait();
+            if (slice == 0)
+                td_cluster_wait();
         } else {
             __syncthreads();
         }
         if (slice > 0 || !(grid.phase & TD_FINISH))
             return;
-        td_finish(&plan, &row, row.races);
+        if (td_finish_quickly(&plan, &row))
+            td_close(&plan, &row);
+        else
+            td_finish_in_general(&row);
         __syncthreads(); /* all are done with this row before the next is opened */
     }
 }

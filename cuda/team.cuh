@@ -6,6 +6,7 @@
 #define TD_CUDA_TEAM_CUH
 
 #include <cuda_fp16.h>
+#include <stdint.h>
 
 #define TD_PARTS 4
 #define td_member() threadIdx.x
@@ -19,7 +20,7 @@ typedef uint32_t td_bits;
 #define TD_WHOLE_WARP 0xffffffffu
 
 extern __shared__ __align__(16) char td_near[];
-static __shared__ uint64_t td_warp_slots[TD_WARP];
+static __shared__ uint64_t td_warp_slots[2 * TD_WARP];
 static __shared__ uint32_t td_claims; /* 0 between uses */
 
 /* Both are within 2^-22. They take a subnormal for 0, which as a weight it is. */
@@ -95,6 +96,25 @@ TD_INLINE float td_team_max_float(float mine) {
 
 TD_INLINE double td_team_sum(double mine) {
     return td_warp_sum(td_exchange(td_warp_sum(mine), 0.0));
+}
+
+TD_INLINE void td_team_sums(float *mine, int n) {
+    float *slots = (float *)td_warp_slots;
+    const uint32_t lane = threadIdx.x % TD_WARP;
+    TD_UNROLL
+    for (int i = 0; i < n; i++) {
+        float sum = td_warp_sum(mine[i]);
+        if (lane == 0)
+            slots[i * TD_WARP + threadIdx.x / TD_WARP] = sum;
+    }
+    __syncthreads();
+    TD_UNROLL
+    for (int i = 0; i < n; i++)
+        mine[i] = lane < blockDim.x / TD_WARP ? slots[i * TD_WARP + lane] : 0;
+    __syncthreads();
+    TD_UNROLL
+    for (int i = 0; i < n; i++)
+        mine[i] = td_warp_sum(mine[i]);
 }
 
 template <typename T> TD_INLINE T td_block_scan(T mine, T *total) {

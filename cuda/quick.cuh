@@ -1,0 +1,56 @@
+/* What the two quick finishes share.
+ *
+ * At small batch a call waits on the finish's chain of dependent instructions, so the common
+ * cases have short ones of their own. Each returns false, having written no result and left the
+ * summary as it was, as soon as it meets a row that needs the general finish. */
+#ifndef TD_CUDA_QUICK_CUH
+#define TD_CUDA_QUICK_CUH
+
+#include "team.cuh"
+
+#include "core/finish.h"
+
+/* One draw, by token ids that follow columns, with filters that cut at a plain threshold. */
+TD_INLINE bool td_is_common(const td_plan *plan, const td_row *row) {
+    const td_settings *settings = &row->settings;
+    return plan->tokens.length == 1 && !row->ids.data && !row->exact &&
+           (row->greedy || (settings->min_keep == 1 && settings->top_p > 0 && settings->min_p <= 1 &&
+                            plan->ties != TD_TIES_KEEP));
+}
+
+/* Gathers into td_unsorted, in no order, the tokens that reach their group's floor_of(g), which is
+ * a candidate's value. Returns how many there are; those past the shortlist's size are dropped. */
+template <typename Floor> TD_INLINE uint32_t td_gather_quickly(td_row *row, Floor floor_of) {
+    const float *max = row->summary.max;
+    const uint32_t groups = row->groups, room = row->list_size;
+    uint32_t *queue = row->queue;
+    for (uint32_t start = threadIdx.x; start < groups; start += 8 * blockDim.x) {
+        uint32_t bits = 0;
+        TD_UNROLL
+        for (int i = 0; i < 8; i++) {
+            if (start - threadIdx.x + i * blockDim.x >= groups)
+                break;
+            uint32_t g = TD_MIN(start + i * blockDim.x, groups - 1);
+            bits |= (uint32_t)(max[g] >= floor_of(g) && g == start + i * blockDim.x) << i;
+        }
+        TD_EACH_BIT (i, bits)
+            queue[td_claim(NULL)] = start + i * blockDim.x;
+    }
+    const uint32_t queued = td_team_claimed(NULL);
+    if (queued > room / 2)
+        return UINT32_MAX;
+    td_rank *to = td_unsorted(row);
+    const uint32_t first_id = row->first_id, flip = row->flip;
+    TD_EACH_QUEUED (g, row, queued) {
+        float buffer[TD_SPAN];
+        const float *span = td_read_span(row, g, buffer);
+        TD_EACH_BIT (j, td_reach(span, floor_of(g))) {
+            uint32_t at = td_claim(NULL);
+            if (at < room)
+                to[at] = td_rank_of(td_pick(span, j), first_id + td_slot(g, j), flip);
+        }
+    }
+    return td_team_claimed(NULL);
+}
+
+#endif

@@ -1,0 +1,93 @@
+/* The quick finish for rows with no top-k: no filter, min-p, top-p or both.
+ *
+ * A wave gathers the tokens that would reach some score if they arrived first in their group, and
+ * races them, one to a thread. Top-p then tests the winner, as in td_draw_from_row. */
+#ifndef TD_CUDA_QUICK_RACE_CUH
+#define TD_CUDA_QUICK_RACE_CUH
+
+#include "quick.cuh"
+
+TD_INLINE bool td_has_quick_race(const td_plan *plan, const td_row *row) {
+    const td_settings *settings = &row->settings;
+    const bool plain_nucleus = row->weighed && plan->order != TD_TEMPERATURE_LAST &&
+                               (plan->order != TD_MIN_P_FIRST || settings->min_p <= 0);
+    return settings->top_k <= 0 && (settings->top_p >= 1 || plain_nucleus) &&
+           (!plan->reports || plan->logprobs_of != TD_OF_KEPT);
+}
+
+/* The weight of the groups' maxima from `floor` up: a little less than that of the row. */
+TD_INLINE float td_weigh_maxima(const td_row *row, td_scale scale, float floor) {
+    const float *max = row->summary.max;
+    float sum = 0;
+    TD_SHARE (g, row->groups)
+        sum += td_vec_if_reach(max[g], floor, td_rough_weight(scale, max[g]));
+    td_team_sums(&sum, 1);
+    return sum;
+}
+
+/* Gathers the tokens from `floor` up that may score `least`. A group's floor is set 2^-10 of a
+ * weight too low, and rounded down, which covers every approximation in it. */
+TD_INLINE uint32_t td_gather_hopeful(td_row *row, td_scale scale, float floor, float least) {
+    const float *earliest = row->summary.bound;
+    const float needed = least * (1 - 0x1p-10f), per_octave = td_temperature(row) * (float)TD_LN_2;
+    return td_gather_quickly(row, [=](uint32_t g) {
+        float weight = needed * earliest[g];
+        return fmaxf(floor, scale.logits ? __fmaf_rd(td_vec_log2(weight), per_octave, scale.max)
+                                         : __fmul_rd(weight, scale.max));
+    });
+}
+
+TD_INLINE td_rank td_race_gathered(const td_row *row, uint32_t n, td_scale scale, td_rank lo,
+                                   float least) {
+    const td_noise noise = td_row_noise(row, 0);
+    td_entry best = {least, TD_NO_RANK};
+    TD_SHARE (i, n) {
+        const td_rank rank = td_unsorted(row)[i];
+        if (rank >= lo)
+            best = td_enter_alone(best, noise, scale, rank, row->flip);
+    }
+    return td_winner(best);
+}
+
+TD_INLINE bool td_quick_race(const td_plan *plan, td_row *row, float max) {
+    const td_settings *settings = &row->settings;
+    const td_scale scale = td_make_scale(row->logits, max, td_temperature(row));
+    const td_kept all = td_candidates(row, max);
+    const td_nucleus nucleus = {all.range, INT64_MAX, settings->top_p * TD_SLACK, scale};
+    if (scale.coarse != 1)
+        return false;
+    td_rank lo = all.range.lo;
+    if (settings->min_p > 0) {
+        td_scale filter = plan->order == TD_TEMPERATURE_LAST ? td_make_scale(row->logits, max, 1) : scale;
+        td_rank heavy = td_weight_floor(filter, settings->min_p * TD_SLACK);
+        lo = TD_MAX(lo, heavy);
+    }
+    float least = td_weigh_maxima(row, scale, td_rank_value(lo));
+    uint32_t n = 0;
+    td_rank winner = TD_NO_RANK;
+    for (double total = 0;;) {
+        if (winner == TD_NO_RANK) {
+            least *= 0.25f;
+            n = td_gather_hopeful(row, scale, td_rank_value(lo), least);
+            if (n > row->list_size || !(least > 0x1p-8f))
+                return false;
+        }
+        winner = td_race_gathered(row, n, scale, lo, least);
+        if (winner == TD_NO_RANK)
+            continue;
+        td_verdict verdict =
+            settings->top_p >= 1 ? TD_INSIDE : td_test_nucleus(row, nucleus, winner, false, &total);
+        if (verdict == TD_TOO_CLOSE)
+            return false;
+        if (verdict == TD_INSIDE)
+            break;
+        lo = winner + 1;
+    }
+    if (threadIdx.x == 0)
+        td_put_token(plan, row, 0, winner);
+    if (plan->reports)
+        td_report(row, all, max);
+    return true;
+}
+
+#endif

@@ -1,0 +1,220 @@
+/* The quick finish for greedy rows and for a small top-k, with any top-p and min-p.
+ *
+ * The block gathers a few more than k tokens. Four threads then find each one's place, weight and
+ * score at once, and the first warp applies the filters and picks the winner. */
+#ifndef TD_CUDA_QUICK_TOP_K_CUH
+#define TD_CUDA_QUICK_TOP_K_CUH
+
+#include "quick.cuh"
+
+#define TD_QUICK_K (TD_PARTITIONS * 3 / 4)
+#define TD_QUICK_GATHERED 384 /* placing them takes the square of this */
+#define TD_QUICK_PLACES 128
+#define TD_QUICK_SLOTS 1024
+
+/* These lie in the shortlist's first half, after its places. */
+TD_INLINE double *td_quick_weights(void) {
+    return (double *)td_near + TD_QUICK_PLACES;
+}
+
+TD_INLINE double *td_quick_scores(void) {
+    return (double *)td_near + 2 * TD_QUICK_PLACES;
+}
+
+TD_INLINE bool td_has_quick_top_k(const td_plan *plan, const td_row *row) {
+    const td_settings *settings = &row->settings;
+    return row->greedy || (settings->top_k > 0 && settings->top_k <= TD_QUICK_K &&
+                           (plan->order != TD_JOINT || settings->top_p >= 1));
+}
+
+/* Penalties that only lower can wait until the best tokens are gathered, and then need no table of
+ * the whole history. Only the kept set can be reported, since the summary never has them. */
+TD_INLINE bool td_penalties_can_wait(const td_plan *plan, const td_row *row) {
+    return plan->history.length && !plan->bias_ids.length && td_penalties_lower(&row->settings) &&
+           (!plan->reports || plan->logprobs_of == TD_OF_KEPT) &&
+           row->list_size >= TD_QUICK_SLOTS;
+}
+
+template <td_type type>
+TD_INLINE void td_count_window(td_patch *patches, td_view history, td_stretch window,
+                               int64_t prompt_length) {
+    for (uint32_t start = window.start + threadIdx.x; start < window.end; start += 4 * blockDim.x) {
+        int64_t ids[4];
+        TD_UNROLL
+        for (int i = 0; i < 4; i++) {
+            const char *item = td_item(&history, TD_MIN(start + i * blockDim.x, window.end - 1));
+            ids[i] = td_load_integer(item, type == TD_NONE ? history.type : type);
+        }
+        TD_UNROLL
+        for (int i = 0; i < 4; i++) {
+            const uint32_t at = start + i * blockDim.x;
+            if (at >= window.end || !td_is_token_id(ids[i]))
+                continue;
+            td_patch *patch = &patches[td_find_patch(patches, TD_QUICK_SLOTS - 1, ids[i])];
+            if (patch->tag) {
+                atomicOr(&patch->marks, TD_SEEN);
+                atomicAdd(&patch->marks, at >= prompt_length);
+            }
+        }
+    }
+}
+
+/* Applies the penalties to the n gathered tokens, and returns their best value. */
+TD_APART float td_penalise_gathered(td_row *row, uint32_t n) {
+    const td_view history = td_view_of(row, &row->plan->history);
+    const td_stretch window = td_window(row, history);
+    td_patch *patches = (td_patch *)td_near;
+    td_rank *ranks = td_unsorted(row);
+    const uint32_t flip = row->flip;
+    TD_SHARE (slot, TD_QUICK_SLOTS)
+        patches[slot] = {0, 0};
+    __syncthreads();
+    TD_SHARE (i, n)
+        td_claim_patch(patches, TD_QUICK_SLOTS - 1, td_rank_id(ranks[i], flip));
+    __syncthreads();
+    if (history.type == TD_INT64)
+        td_count_window<TD_INT64>(patches, history, window, row->settings.prompt_length);
+    else
+        td_count_window<TD_NONE>(patches, history, window, row->settings.prompt_length);
+    __syncthreads();
+    float max = -INFINITY;
+    TD_SHARE (i, n) {
+        uint32_t id = td_rank_id(ranks[i], flip);
+        uint32_t marks = patches[td_find_patch(patches, TD_QUICK_SLOTS - 1, id)].marks;
+        float x = td_penalise(&row->settings, marks, td_rank_value(ranks[i]));
+        ranks[i] = td_rank_of(x, id, flip);
+        max = fmaxf(max, x);
+    }
+    return td_team_max_float(max);
+}
+
+/* Sorts the best `places` of n gathered tokens into the shortlist, with weights and scores. */
+TD_INLINE void td_place_and_score(const td_plan *plan, const td_row *row, uint32_t n,
+                                  uint32_t places, float max) {
+    const td_rank *from = td_unsorted(row);
+    const uint32_t part = threadIdx.x % TD_PARTS;
+    for (uint32_t i = threadIdx.x / TD_PARTS; i < n; i += blockDim.x / TD_PARTS) {
+        const td_rank mine = from[i];
+        uint32_t place = 0;
+#pragma unroll 4
+        for (uint32_t j = part; j < n; j += TD_PARTS)
+            place += from[j] > mine;
+        place += __shfl_xor_sync(td_group_lanes(), place, 1);
+        place += __shfl_xor_sync(td_group_lanes(), place, 2);
+        if (part == 0 && place < places)
+            td_list(row)[place] = mine;
+    }
+    __syncthreads();
+    if (row->greedy)
+        return;
+    /* Three runs of threads, so that the three slow chains go side by side. */
+    const uint32_t run = (TD_MIN(n, places) + TD_WARP - 1) / TD_WARP * TD_WARP;
+    for (uint32_t job = threadIdx.x; job < 3 * run; job += blockDim.x) {
+        const uint32_t chain = (job >= run) + (job >= 2 * run), place = job - chain * run;
+        if (place >= TD_MIN(n, places))
+            continue;
+        const td_rank rank = td_list(row)[place];
+        if (chain == 0) {
+            td_scale scale = td_make_scale(row->logits, max, td_filter_temperature(plan, row));
+            td_quick_weights()[place] = td_weight(scale, td_rank_value(rank));
+            if (plan->order == TD_TEMPERATURE_LAST)
+                scale = td_make_scale(row->logits, max, td_temperature(row));
+            td_quick_scores()[place] = plan->order == TD_TEMPERATURE_LAST
+                                           ? td_weight(scale, td_rank_value(rank))
+                                           : td_quick_weights()[place];
+        } else {
+            const td_noise noise = td_row_noise(row, 0);
+            const uint32_t id = td_rank_id(rank, row->flip);
+            const td_first first = td_group_first(noise, id / TD_GROUP);
+            const double wait = td_token_wait(noise, first, id);
+            td_sums(row)[(chain - 1) * TD_QUICK_PLACES + place] = td_exponential(chain == 1 ? first.u : wait);
+        }
+    }
+    __syncthreads();
+}
+
+struct td_picked {
+    td_rank winner;
+    uint32_t kept;
+};
+
+/* For one warp: the contract's filters on the first k places, and the race. Each lane has `each`
+ * places in a row. */
+template <int each> TD_INLINE td_picked td_pick_winner(const td_plan *plan, const td_row *row, uint32_t k) {
+    const double heavy = row->settings.min_p * TD_SLACK;
+    const uint32_t first = threadIdx.x * each;
+    double weights[each], scores[each], mine = 0;
+    TD_UNROLL
+    for (int i = 0; i < each; i++) {
+        const uint32_t place = TD_MIN(first + i, k - 1);
+        const double *times = td_sums(row) + place;
+        weights[i] = td_quick_weights()[place];
+        scores[i] = td_quick_scores()[place] / td_arrival(times[0], times[TD_QUICK_PLACES]);
+        if (first + i < k && (plan->order != TD_MIN_P_FIRST || weights[i] >= heavy))
+            mine += weights[i];
+    }
+    const double through_me = td_warp_scan(mine);
+    const double total = __shfl_sync(TD_WHOLE_WARP, through_me, TD_WARP - 1);
+    double before = __shfl_up_sync(TD_WHOLE_WARP, through_me, 1);
+    before = threadIdx.x ? before : 0;
+    const float top_p = row->settings.top_p;
+    const double target = top_p < 1 ? top_p * TD_SLACK * total : INFINITY;
+    double best = -1;
+    int best_place = 0, kept = 0;
+    TD_UNROLL
+    for (int i = 0; i < each; i++) {
+        if (first + i < k && weights[i] >= heavy && before < target) {
+            kept = first + i + 1;
+            best_place = scores[i] > best ? first + i : best_place;
+            best = fmax(best, scores[i]);
+        }
+        before += weights[i];
+    }
+    const int64_t bits = (int64_t)td_double_bits(best);
+    const int place = -td_warp_max(bits == td_warp_max(bits) ? -best_place : INT32_MIN + 1);
+    return {td_list(row)[place], (uint32_t)td_warp_max(kept)};
+}
+
+TD_INLINE bool td_quick_top_k(const td_plan *plan, td_row *row, float max, bool penalise) {
+    uint32_t k = row->greedy ? 1 : (uint32_t)row->settings.top_k;
+    const uint32_t m = penalise ? TD_MIN(2 * k + 16, TD_QUICK_K + 8) : k;
+    const float least = td_rank_value(td_least_rank(row));
+    const float floor = m == 1 ? max : fmaxf(td_partition_floor(row, m), least);
+    const uint32_t n = td_gather_quickly(row, [floor](uint32_t) { return floor; });
+    if (n > TD_QUICK_GATHERED || n == 0)
+        return false;
+    if (penalise)
+        max = td_penalise_gathered(row, n);
+    k = TD_MIN(k, n);
+    const bool keep_ties = !row->greedy && plan->ties == TD_TIES_TRANSFORMERS;
+    const uint32_t places = keep_ties ? TD_MIN(n, TD_QUICK_PLACES) : k;
+    td_place_and_score(plan, row, n, places, max);
+
+    const td_rank last = td_ties_floor(td_list(row)[k - 1]);
+    if (keep_ties)
+        k = td_count_reaching(row, places, last);
+    /* A penalised token below the floor may have been passed by one that was not gathered. */
+    if (td_rank_value(last) < floor || (keep_ties && k == TD_QUICK_PLACES))
+        return false;
+
+    if (threadIdx.x < TD_WARP) {
+        td_picked picked = {td_list(row)[0], 1};
+        if (!row->greedy)
+            picked = k <= 2 * TD_WARP ? td_pick_winner<2>(plan, row, k)
+                                      : td_pick_winner<TD_QUICK_PLACES / TD_WARP>(plan, row, k);
+        if (threadIdx.x == 0) {
+            td_put_token(plan, row, 0, picked.winner);
+            row->found.inside = picked.kept;
+        }
+    }
+    if (plan->reports) {
+        __syncthreads(); /* the first warp has counted the kept */
+        td_kept kept = td_candidates(row, max);
+        kept.listed = row->found.inside;
+        kept.listed_to = kept.range.lo = td_list(row)[kept.listed - 1];
+        td_report(row, kept, max);
+    }
+    return true;
+}
+
+#endif
