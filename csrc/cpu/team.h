@@ -10,17 +10,13 @@ typedef uint64_t td_bits;
 
 #include "core/span.h"
 
-#define TD_ROUNDER                                                                 \
-    0x1.8p23f /* adding it leaves a small number's nearest integer in the low bits \
-               */
-
 /* 2^x for x <= 0, and 2^-126 below -126. The polynomial, highest term first, is a minimax fit of
  * the relative error on [-1/2, 1/2]: within 2e-7, and exact at 0. */
 TD_INLINE td_vec td_vec_exp2(td_vec x) {
     static const float terms[] = {0.00132647273f, 0.00967151299f, 0.0555073358f,
                                   0.240222424f,   0.693147004f,   1};
     x = td_vec_max(x, td_vec_splat(-126));
-    td_vec shifted = x + (TD_ROUNDER + 127), fraction = x - (shifted - (TD_ROUNDER + 127));
+    td_vec shifted = x + (0x1.8p23f + 127), fraction = x - (shifted - (0x1.8p23f + 127));
     td_vec sum = td_vec_splat(terms[0]);
     TD_UNROLL
     for (int i = 1; i < 6; i++)
@@ -31,37 +27,6 @@ TD_INLINE td_vec td_vec_exp2(td_vec x) {
 /* For masses of logits in the summary, which the CPU does without. */
 TD_INLINE td_vec td_vec_quick_exp2(td_vec x) {
     return td_vec_exp2(x);
-}
-
-#define TD_CHAINS 4 /* independent vectors that hide a multiplier's latency on Zen 3 */
-#define TD_EACH_CHAIN(i) TD_UNROLL for (int i = 0; i < TD_CHAINS; i++)
-
-/* The sum of 2^((x - max) * factor) over the x of a span that reach `floor`, where that exponent
- * is above -126. The same kind of fit, within 3e-6. */
-TD_INLINE float td_span_weight(const float *span, float floor, float max, float factor) {
-    static const float terms[] = {0.00958285294f, 0.0559064262f, 0.240240991f, 0.693124175f, 1};
-    const td_vec by = td_vec_splat(factor), rounder = td_vec_splat(TD_ROUNDER);
-    td_vec total = td_vec_splat(0);
-    for (const float *x = span; x < span + TD_SPAN; x += TD_CHAINS * TD_LANES) {
-        td_vec fraction[TD_CHAINS], shifted[TD_CHAINS], sum[TD_CHAINS];
-        TD_EACH_CHAIN(i) {
-            td_vec gap = td_vec_load(x + i * TD_LANES) - max;
-            shifted[i] = td_vec_fma(gap, by, rounder);
-            fraction[i] = td_vec_fma(gap, by, rounder - shifted[i]);
-            sum[i] = td_vec_splat(terms[0]);
-        }
-        TD_UNROLL
-        for (int term = 1; term < 5; term++) {
-            TD_EACH_CHAIN(i)
-            sum[i] = td_vec_fma(sum[i], fraction[i], td_vec_splat(terms[term]));
-        }
-        TD_EACH_CHAIN(i) {
-            td_vec weight = td_bits_vec(td_vec_bits(sum[i]) + (td_vec_bits(shifted[i]) << 23));
-            sum[i] = td_vec_if_reach(td_vec_load(x + i * TD_LANES), td_vec_splat(floor), weight);
-        }
-        total += (sum[0] + sum[1]) + (sum[2] + sum[3]);
-    }
-    return td_vec_fold_sum(total);
 }
 
 /* log2 of a normal number, within 2e-7: the series of 2 atanh((m - 1) / (m + 1)) for its mantissa
@@ -218,10 +183,14 @@ TD_INLINE float td_partition_floor(td_row *row, uint32_t m) {
     float best[TD_PARTITIONS];
     for (int i = 0; i < TD_PARTITIONS; i++)
         best[i] = -INFINITY;
-    for (uint32_t start = 0; start < row->groups; start += TD_SPAN) {
-        float *to = best + start % TD_PARTITIONS;
+    /* A row with fewer groups than sets deals out its tokens. */
+    const bool by_token = row->groups < TD_PARTITIONS;
+    const uint32_t items = by_token ? row->groups * TD_GROUP : row->groups;
+    for (uint32_t start = 0; start < items; start += TD_SPAN) {
+        float buffer[TD_SPAN], *to = best + start % TD_PARTITIONS;
+        const float *from = by_token ? td_read_span(row, start / TD_GROUP, buffer) : max + start;
         TD_EACH_VEC (j)
-            td_vec_store(to + j, td_vec_max(td_vec_load(to + j), td_vec_load(max + start + j)));
+            td_vec_store(to + j, td_vec_max(td_vec_load(to + j), td_vec_load(from + j)));
     }
     /* Each try lies between the best floor so far and the lowest value known to be too high. */
     float floor = -INFINITY, too_high = INFINITY;
