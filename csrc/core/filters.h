@@ -61,7 +61,7 @@ TD_INLINE td_filtered td_filter(const td_plan *plan, td_row *row, td_kept kept, 
             kept = td_try_listing(row, kept, row->list_size);
         nucleus.guard = td_guard(row, &kept);
         nucleus.share = settings->top_p * TD_SLACK;
-        if (!defer || !row->weighed || td_is_listed(kept)) {
+        if (!defer || !td_can_test_nucleus(row) || td_is_listed(kept)) {
             kept = td_cut_nucleus(row, kept, nucleus, keep_ties);
             nucleus.share = 0;
         }

@@ -75,6 +75,21 @@ TD_INLINE void td_sort(const td_row *row, uint32_t n) {
         td_sort_in_place(list, n);
         return;
     }
+#if TD_LANES > 1 /* vectors count for 16 ranks at once, with no sum across lanes */
+    if (!row->ids.data) {
+        for (size_t i = 0; i < n; i += 16) {
+            int64_t before[16] = {0};
+            for (size_t j = 0; j < n; j++) {
+#pragma omp simd
+                for (size_t k = 0; k < 16; k++)
+                    before[k] -= from[j] > from[i + k] ? -1 : 0;
+            }
+            for (size_t k = 0; k < TD_MIN(16, n - i); k++)
+                list[before[k]] = from[i + k];
+        }
+        return;
+    }
+#endif
     for (uint32_t i = td_member() / TD_PARTS; i < n; i += td_members() / TD_PARTS) {
         td_rank mine = from[i];
         int64_t before = 0;

@@ -82,13 +82,33 @@ TD_INLINE td_verdict td_judge(double least, double most, double target) {
     return least * (1 - TD_ROUGH) >= target * (1 + TD_ROUGH) ? TD_OUTSIDE : TD_TOO_CLOSE;
 }
 
+/* A team of one can do without the summary's masses: see cpu/guess.h. */
+#if TD_PARTS == 1
+TD_APART td_verdict td_guess_nucleus(td_row *row, td_nucleus nucleus, td_range before);
+#endif
+
+TD_INLINE bool td_can_test_nucleus(const td_row *row) {
+    return row->weighed || (TD_PARTS == 1 && row->logits && !row->exact);
+}
+
 /* Whether the nucleus has the token of this rank. `total` caches the weight of its base, and
- * starts at 0. Needs the summary's masses. */
+ * starts at 0. */
 TD_INLINE td_verdict td_test_nucleus(td_row *row, td_nucleus nucleus, td_rank rank, bool keep_ties,
                                      double *total) {
     td_range before = {(keep_ties ? td_ties_ceiling(rank) : rank) + 1, nucleus.base.hi};
     if (before.lo > TD_MIN(nucleus.guard, before.hi))
         return TD_INSIDE;
+#if TD_PARTS == 1
+    if (!row->weighed) {
+        td_verdict guess = td_guess_nucleus(row, nucleus, before);
+        if (guess != TD_TOO_CLOSE)
+            return guess;
+        if (*total == 0)
+            *total = td_rough_mass(row, nucleus.base, nucleus.scale);
+        double mass = td_rough_mass(row, before, nucleus.scale);
+        return td_judge(mass, mass, nucleus.share * *total);
+    }
+#endif
     td_estimate estimate = td_estimate_above(row, nucleus.scale, td_rank_value(rank));
     if (!(estimate.total <= DBL_MAX))
         return TD_TOO_CLOSE;

@@ -67,7 +67,7 @@ TD_APART td_rank td_floor_among(td_row *row, td_source source, uint32_t n, td_ra
 TD_INLINE uint32_t td_queue_best(td_row *row, td_range *range, uint32_t m) {
     if (m == 1) {
         range->lo = TD_MAX(range->lo, td_ties_floor(range->hi));
-    } else if (m <= TD_PARTITIONS * 3 / 4 && m <= row->groups) {
+    } else if (m <= TD_PARTITIONS * 3 / 4 && (m <= row->groups || td_members() == 1)) {
         td_rank floor = td_rank_floor(td_partition_floor(row, m));
         range->lo = TD_MAX(range->lo, floor);
     }

@@ -47,7 +47,7 @@ TD_INLINE td_totals td_survey(const td_row *row, uint32_t queued, td_range range
         float buffer[TD_SPAN];
         const float *span = td_read_span(row, g, buffer);
         float floor = 0;
-        if (!whole && TD_LANES == 1 && td_value_decides(row, g, range, &floor)) {
+        if (!whole && td_value_decides(row, g, range, &floor)) {
             totals.mass += td_weigh_from(scale, span, floor);
             continue;
         }
