@@ -92,11 +92,11 @@ TD_INLINE bool td_finish(const td_plan *plan, td_row *row, bool timed) {
 
     const bool needs_kept =
         plan->reports && (plan->filtered.length || plan->logprobs_of == TD_OF_KEPT);
-    td_scale scale = td_make_scale(row->logits, max, td_filter_temperature(plan, row));
+    td_scale scale = td_make_scale(row->logits, max, td_filter_temperature(plan, &row->settings));
     td_filtered filtered = td_filter(plan, row, td_candidates(row, max), scale,
                                      !needs_kept && plan->tokens.length <= TD_FEW_DRAWS);
     if (plan->order == TD_TEMPERATURE_LAST)
-        scale = td_make_scale(row->logits, max, td_temperature(row));
+        scale = td_make_scale(row->logits, max, td_temperature(&row->settings));
     td_draw(plan, row, filtered, scale, timed);
     if (plan->reports && plan->filtered.length)
         td_report_filtered(row, filtered.kept, scale);

@@ -85,7 +85,9 @@ TD_INLINE void td_drop_edits(td_row *row) {
 }
 
 /* All that does not depend on the settings. */
-TD_INLINE void td_find_arrays(const td_plan *plan, td_row *row) {
+TD_INLINE void td_find_arrays(const td_plan *plan, uint32_t number, const uint32_t *index, td_row *row) {
+    row->number = number;
+    memcpy(row->index, index, sizeof row->index);
     row->skew = plan->vocab_offset % TD_GROUP;
     row->first_id = plan->vocab_offset - row->skew;
     row->logits = plan->logits;
@@ -109,13 +111,35 @@ TD_INLINE uint32_t td_flip_for(uint8_t ties) {
     return ties == TD_TIES_TRANSFORMERS ? TD_HIGHEST_ID_FIRST : TD_LOWEST_ID_FIRST;
 }
 
-/* The temperature of the draw and of reported numbers. */
-TD_INLINE float td_temperature(const td_row *row) {
-    return row->greedy ? 1 : row->settings.temperature;
+TD_RULE bool td_is_greedy(const td_settings *settings) {
+    return settings->temperature <= 0;
 }
 
-TD_INLINE float td_filter_temperature(const td_plan *plan, const td_row *row) {
-    return plan->order == TD_TEMPERATURE_LAST ? 1 : td_temperature(row);
+/* The temperature of the draw and of reported numbers. */
+TD_RULE float td_temperature(const td_settings *settings) {
+    return td_is_greedy(settings) ? 1 : settings->temperature;
+}
+
+TD_RULE float td_filter_temperature(const td_plan *plan, const td_settings *settings) {
+    return plan->order == TD_TEMPERATURE_LAST ? 1 : td_temperature(settings);
+}
+
+TD_RULE float td_mass_scale(const td_plan *plan, const td_settings *settings) {
+    return (float)TD_LOG2_E / td_filter_temperature(plan, settings);
+}
+
+/* Whether top-k leaves no more than the shortlist holds. */
+TD_RULE bool td_is_shortlisted(const td_plan *plan, const td_settings *settings) {
+    return td_is_greedy(settings) || (settings->top_k > 0 && settings->top_k < settings->count &&
+                                      settings->top_k <= plan->list_size);
+}
+
+/* Whether top-p needs the row's total, at a temperature that float32 masses can stand. */
+TD_RULE bool td_is_weighed(const td_plan *plan, const td_settings *settings) {
+    const float temperature = td_filter_temperature(plan, settings);
+    return !td_is_greedy(settings) && settings->top_p > 0 && settings->top_p < 1 &&
+           (!td_is_shortlisted(plan, settings) || plan->order == TD_JOINT) &&
+           !(plan->routes & TD_ROUTE_EXACT) && temperature >= 0x1p-60f && temperature <= 0x1p60f;
 }
 
 TD_INLINE void td_choose_route(const td_plan *plan, td_row *row) {
@@ -123,17 +147,11 @@ TD_INLINE void td_choose_route(const td_plan *plan, td_row *row) {
     row->fault = td_check_settings(plan, row);
     row->count = row->fault.cause ? 0 : (uint32_t)settings->count;
     row->groups = row->count ? td_count_groups(row->skew, row->count) : 0;
-    row->greedy = settings->temperature <= 0;
+    row->greedy = td_is_greedy(settings);
     row->flip = row->greedy ? TD_LOWEST_ID_FIRST : td_flip_for(plan->ties);
-
-    float temperature = td_filter_temperature(plan, row);
-    bool shortlisted = row->greedy || (settings->top_k > 0 && settings->top_k < row->count &&
-                                       settings->top_k <= plan->list_size);
-    bool needs_total = !row->greedy && settings->top_p > 0 && settings->top_p < 1 &&
-                       (!shortlisted || plan->order == TD_JOINT);
-    row->weighed = needs_total && !row->exact && temperature >= 0x1p-60f && temperature <= 0x1p60f;
-    row->mass_scale = (float)TD_LOG2_E / temperature;
-    row->races = !shortlisted && !row->ids.data && plan->tokens.length > 0;
+    row->weighed = td_is_weighed(plan, settings);
+    row->mass_scale = td_mass_scale(plan, settings);
+    row->races = !td_is_shortlisted(plan, settings) && !row->ids.data && plan->tokens.length > 0;
 }
 
 TD_INLINE void *td_piece_at(const td_plan *plan, td_piece piece, char *near, char *far) {
@@ -165,11 +183,8 @@ TD_INLINE void td_open(const td_plan *plan, uint32_t number, td_row *row) {
     td_row_index(plan, number, index);
     td_read_settings(plan, index, row);
     /* The last member, so that this overlaps the loads of the settings. */
-    if (td_member() == td_members() - 1) {
-        row->number = number;
-        memcpy(row->index, index, sizeof index);
-        td_find_arrays(plan, row);
-    }
+    if (td_member() == td_members() - 1)
+        td_find_arrays(plan, number, index, row);
     td_team_sync();
     if (td_leads())
         td_choose_route(plan, row);

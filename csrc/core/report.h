@@ -121,7 +121,7 @@ TD_APART void td_report(td_row *row, td_kept kept, float row_max) {
         td_team_sync();
         kept = td_candidates(row, row_max);
     }
-    float temperature = plan->logprobs_of == TD_OF_RAW ? 1 : td_temperature(row);
+    float temperature = plan->logprobs_of == TD_OF_RAW ? 1 : td_temperature(&row->settings);
     td_scale scale = td_make_scale(row->logits, kept.max, temperature);
     td_rank drawn = td_rank_of(td_drawn_value(row, 0), td_drawn_id(row, 0), row->flip);
     td_report_top(row, kept, scale, td_kept_totals(row, kept, scale), drawn);
@@ -143,7 +143,7 @@ TD_APART void td_fill_filtered(const td_row *row, float value) {
 
 TD_APART void td_report_filtered(td_row *row, td_kept kept, td_scale scale) {
     const td_view to = td_view_of(row, &row->plan->filtered);
-    const float temperature = td_temperature(row);
+    const float temperature = td_temperature(&row->settings);
     const double factor = row->logits ? 0 : scale.inverse / td_kept_totals(row, kept, scale).mass;
     td_fill_filtered(row, row->blank);
     uint32_t queued = td_queue_reaching(row, kept.range.lo); /* which also syncs */
