@@ -17,7 +17,7 @@ TD_INLINE int64_t td_sift_window(const td_row *row, td_view history, td_type typ
         float maxima[TD_SPAN];
         if (n < TD_SPAN)
             memset(maxima, 0, sizeof maxima);
-        TD_UNROLL
+#pragma GCC unroll 8
         for (int j = 0; j < n; j++, item += history.stride) {
             uint32_t g = (uint32_t)td_load_integer(item, type) / TD_GROUP - first;
             maxima[j] = max[TD_MIN(g, last)];

@@ -172,6 +172,12 @@ TD_INLINE uint32_t td_queue(td_row *row, const float *values, float floor) {
         td_bits bits = td_reach(values + start, floor);
         if (groups - start < TD_SPAN)
             bits &= (UINT64_C(1) << (groups - start)) - 1;
+        if (bits == TD_WHOLE_SPAN) { /* as in rows with many ties; this loop vectorises */
+            for (uint32_t j = 0; j < TD_SPAN; j++)
+                (queue + n)[j] = start + j;
+            n += TD_SPAN;
+            continue;
+        }
         TD_EACH_BIT (j, bits)
             queue[n++] = start + (uint32_t)j;
     }
