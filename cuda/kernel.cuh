@@ -9,59 +9,21 @@
 
 #include "quick_race.cuh"
 #include "quick_top_k.cuh"
+#include "stream.cuh"
+#include "weigh.cuh"
 
 #define TD_MOST_THREADS 1024
-#ifndef TD_BYTES_IN_FLIGHT //DEV
-#define TD_BYTES_IN_FLIGHT 64 /* that a thread loads before it uses any */
-#endif //DEV
 
 enum td_phase { TD_SUMMARISE = 1, TD_FINISH = 2, TD_BOTH = TD_SUMMARISE | TD_FINISH };
 
 struct td_grid {
     char *far; /* layout.far_bytes for each team */
     uint32_t split_log2, phase;
+    /* Where the host can tell how every row is streamed, that starts before the row is open. */
+    td_stream early;       /* of row 0; its origin is NULL if it cannot */
+    uint32_t early_groups; /* whole ones */
+    uint32_t slice_groups; /* for each block of a row */
 };
-
-/* Whole groups of packed input with no edit but masks. */
-template <td_type type>
-TD_INLINE void td_stream_as(const td_row *row, td_summariser how, td_stretch groups) {
-    constexpr int depth = TD_BYTES_IN_FLIGHT / sizeof(td_raw_span<type>);
-    constexpr int group_bytes = TD_GROUP * td_raw_span<type>::size;
-    const char *origin = row->input.data - row->skew * td_raw_span<type>::size;
-    const uint32_t step = blockDim.x / TD_PARTS;
-    const bool masked = row->edited;
-    for (uint32_t g = groups.start + threadIdx.x / TD_PARTS; g < groups.end; g += depth * step) {
-        td_raw_span<type> raw[depth];
-        TD_UNROLL
-        for (int i = 0; i < depth; i++)
-            raw[i].load(origin + (size_t)TD_MIN(g + i * step, groups.end - 1) * group_bytes);
-        TD_UNROLL
-        for (int i = 0; i < depth; i++) {
-            if (g + i * step >= groups.end)
-                break;
-            const td_bits allowed = masked ? td_allowed(row, g + i * step) : 0;
-            float span[TD_SPAN];
-            raw[i].widen(span);
-            if (masked)
-                td_keep(allowed, span, -INFINITY, span);
-            td_summarise_span(how, g + i * step, span);
-        }
-    }
-}
-
-TD_INLINE void td_summarise_slice(const td_row *row, td_summary to, td_stretch slice) {
-    const td_stretch whole = td_streamable(row, slice.start, slice.end);
-    const td_summariser how = td_make_summariser(row, to);
-    if (row->input.type == TD_FLOAT32)
-        td_stream_as<TD_FLOAT32>(row, how, whole);
-    else if (row->input.type == TD_BFLOAT16)
-        td_stream_as<TD_BFLOAT16>(row, how, whole);
-    else
-        td_stream_as<TD_FLOAT16>(row, how, whole);
-    td_summarise_rest(row, to, whole, slice.start, slice.end);
-    if (row->races)
-        td_time_groups(row, to.bound, 0, slice.start, slice.end);
-}
 
 TD_INLINE bool td_finish_quickly(const td_plan *plan, td_row *row) {
     if (!td_is_common(plan, row))
@@ -107,8 +69,7 @@ TD_INLINE void td_cluster_announce(void) {
     __trap();
 }
 
-TD_INLINE void td_cluster_arrive(void) {
-}
+TD_INLINE void td_cluster_arrive(void) {}
 
 TD_INLINE void td_cluster_wait(void) {}
 
@@ -117,44 +78,100 @@ TD_INLINE char *td_first_block_near(void) {
 }
 #endif
 
-static __global__ void __launch_bounds__(TD_MOST_THREADS)
-    td_kernel(const td_grid grid, const __grid_constant__ td_plan plan) {
-    __shared__ td_row row;
-    const uint32_t team = blockIdx.x >> grid.split_log2, teams = gridDim.x >> grid.split_log2;
-    const uint32_t slice = blockIdx.x - (team << grid.split_log2);
+/* td_open, by the first warp alone. */
+TD_INLINE void td_open_aside(const td_plan *plan, uint32_t number, td_row *row) {
+    const uint32_t index[TD_ROW_AXES] = {number};
+    td_read_settings(plan, index, row);
+    __syncwarp();
+    if (td_leads()) {
+        td_find_arrays(plan, number, index, row);
+        td_choose_route(plan, row);
+    }
+}
+
+/* Functions that are not inlined reach the plan by its address, and a kernel's parameters are slow
+ * to read that way. So a call that is sure to need them gets a copy. For the first warp. */
+TD_INLINE const td_plan *td_copy_plan(const td_plan *plan) {
+    static __shared__ td_plan copy;
+    if (!plan->edits && !plan->reports)
+        return plan;
+    TD_UNROLL
+    for (uint32_t start = 0; start < sizeof copy / sizeof(uint64_t); start += TD_WARP) {
+        if (start + threadIdx.x < sizeof copy / sizeof(uint64_t))
+            ((uint64_t *)&copy)[start + threadIdx.x] =
+                ((const uint64_t *)plan)[start + threadIdx.x];
+    }
+    return &copy;
+}
+
+/* Opens a row and summarises this block's slice of it, with no sync after. */
+TD_INLINE void td_summarise_slice(const td_grid &grid, const td_plan *plan, uint32_t number,
+                                  uint32_t slice, char *far, td_row *row) {
     const bool clustered = grid.split_log2 > 0 && grid.phase == TD_BOTH;
-    char *far = grid.far + team * plan.layout.far_bytes;
+    const uint32_t start = slice * grid.slice_groups;
+    td_stretch whole = {start, TD_MIN(start + grid.slice_groups, grid.early_groups)};
+    td_stream stream = grid.early;
+    if (!grid.early.origin) {
+        td_open(plan, number, row);
+        whole = td_streamable(row, start, TD_MIN(start + grid.slice_groups, row->groups));
+        stream = td_stream_of(row, whole.end);
+    } else if (threadIdx.x < TD_WARP) {
+        td_open_aside(plan, number, row);
+    } else {
+        stream.origin += number * plan->input.row_stride[0];
+    }
+    if (clustered)
+        td_cluster_wait(); /* the first block has started, so its memory exists */
+    const td_summary to = td_summary_at(plan, clustered ? td_first_block_near() : td_near, far);
+    td_run_stream(row, stream, to, whole);
+    if (grid.early.origin)
+        __syncthreads(); /* the row is open */
+    const uint32_t end = TD_MIN(start + grid.slice_groups, row->groups);
+    td_summarise_rest(row, to, {TD_MIN(whole.start, end), TD_MAX(whole.start, whole.end)}, start,
+                      end);
+    if (row->races)
+        td_time_groups(row, to.bound, 0, start, end);
+}
+
+static __global__ void __launch_bounds__(TD_MOST_THREADS)
+    td_kernel(const __grid_constant__ td_grid grid, const __grid_constant__ td_plan plan) {
+    __shared__ td_row row;
+    const bool clustered = grid.split_log2 > 0 && grid.phase == TD_BOTH;
     if (clustered)
         td_cluster_announce();
-    if (threadIdx.x == blockDim.x / 2) {
-        td_claims = 0;
-        td_attach(&plan, &row, td_near, far);
+    const uint32_t team = blockIdx.x >> grid.split_log2,
+                   slice = blockIdx.x - (team << grid.split_log2);
+    char *far = grid.far + team * plan.layout.far_bytes;
+    if (threadIdx.x < TD_WARP) {
+        const td_plan *copy = td_copy_plan(&plan);
+        if (td_leads()) {
+            td_claims = 0;
+            td_attach(&plan, &row, td_near, far);
+            row.plan = copy;
+        }
     }
     /* Teams are fewer than rows only where each is one block. */
-    for (uint32_t number = team; number < plan.row_count; number += teams) {
-        td_open(&plan, number, &row);
-        if (clustered)
-            td_cluster_wait(); /* the first block has started, so its memory exists */
-        if (grid.phase & TD_SUMMARISE) {
-            const uint32_t each = (row.groups + (1 << grid.split_log2) - 1) >> grid.split_log2;
-            const uint32_t start = TD_MIN(slice * each, row.groups);
-            td_summary to = td_summary_at(&plan, clustered ? td_first_block_near() : td_near, far);
-            td_summarise_slice(&row, to, {start, TD_MIN(start + each, row.groups)});
-        }
+    for (uint32_t number = team;;) {
+        if (grid.phase & TD_SUMMARISE)
+            td_summarise_slice(grid, &plan, number, slice, far, &row);
+        else
+            td_open(&plan, number, &row);
         /* The summary is whole before the finish reads it. */
-        if (clustered) {
+        if (clustered)
             td_cluster_arrive();
-            if (slice == 0)
-                td_cluster_wait();
-        } else {
-            __syncthreads();
-        }
         if (slice > 0 || !(grid.phase & TD_FINISH))
             return;
+        if (clustered)
+            td_cluster_wait();
+        else
+            __syncthreads();
         if (td_finish_quickly(&plan, &row))
             td_close(&plan, &row);
         else
             td_finish_in_general(&row);
+        number = row.number + (gridDim.x >> grid.split_log2);
+        if (number >= plan.row_count)
+            return;
         __syncthreads(); /* all are done with this row before the next is opened */
     }
 }

@@ -14,12 +14,13 @@
 TD_INLINE bool td_is_common(const td_plan *plan, const td_row *row) {
     const td_settings *settings = &row->settings;
     return plan->tokens.length == 1 && !row->ids.data && !row->exact &&
-           (row->greedy || (settings->min_keep == 1 && settings->top_p > 0 && settings->min_p <= 1 &&
-                            plan->ties != TD_TIES_KEEP));
+           (row->greedy || (settings->min_keep == 1 && settings->top_p > 0 &&
+                            settings->min_p <= 1 && plan->ties != TD_TIES_KEEP));
 }
 
 /* Gathers into td_unsorted, in no order, the tokens that reach their group's floor_of(g), which is
- * a candidate's value. Returns how many there are; those past the shortlist's size are dropped. */
+ * a candidate's value. Returns how many there are, and drops those past the shortlist's size; or
+ * returns UINT32_MAX, with none gathered, if too many groups have them. */
 template <typename Floor> TD_INLINE uint32_t td_gather_quickly(td_row *row, Floor floor_of) {
     const float *max = row->summary.max;
     const uint32_t groups = row->groups, room = row->list_size;

@@ -15,12 +15,15 @@ TD_INLINE bool td_has_quick_race(const td_plan *plan, const td_row *row) {
            (!plan->reports || plan->logprobs_of != TD_OF_KEPT);
 }
 
-/* The weight of the groups' maxima from `floor` up: a little less than that of the row. */
-TD_INLINE float td_weigh_maxima(const td_row *row, td_scale scale, float floor) {
-    const float *max = row->summary.max;
+/* About the weight of the tokens from `floor` up: by masses if `weighed`, else by maxima. */
+TD_INLINE float td_guess_weight(const td_row *row, td_scale scale, float floor, bool weighed) {
+    const td_summary summary = row->summary;
     float sum = 0;
-    TD_SHARE (g, row->groups)
-        sum += td_vec_if_reach(max[g], floor, td_rough_weight(scale, max[g]));
+    TD_SHARE (g, row->groups) {
+        const float max = summary.max[g], mass = weighed ? summary.mass[g] : scale.logits ? 1 : max;
+        const float weight = td_rough_weight(scale, scale.logits ? max : mass);
+        sum += td_vec_if_reach(max, floor, scale.logits ? weight * mass : weight);
+    }
     td_team_sums(&sum, 1);
     return sum;
 }
@@ -29,7 +32,8 @@ TD_INLINE float td_weigh_maxima(const td_row *row, td_scale scale, float floor) 
  * weight too low, and rounded down, which covers every approximation in it. */
 TD_INLINE uint32_t td_gather_hopeful(td_row *row, td_scale scale, float floor, float least) {
     const float *earliest = row->summary.bound;
-    const float needed = least * (1 - 0x1p-10f), per_octave = td_temperature(row) * (float)TD_LN_2;
+    const float needed = least * (1 - 0x1p-10f),
+                per_octave = td_temperature(&row->settings) * (float)TD_LN_2;
     return td_gather_quickly(row, [=](uint32_t g) {
         float weight = needed * earliest[g];
         return fmaxf(floor, scale.logits ? __fmaf_rd(td_vec_log2(weight), per_octave, scale.max)
@@ -51,26 +55,34 @@ TD_INLINE td_rank td_race_gathered(const td_row *row, uint32_t n, td_scale scale
 
 TD_INLINE bool td_quick_race(const td_plan *plan, td_row *row, float max) {
     const td_settings *settings = &row->settings;
-    const td_scale scale = td_make_scale(row->logits, max, td_temperature(row));
+    const td_scale scale = td_make_scale(row->logits, max, td_temperature(&row->settings));
     const td_kept all = td_candidates(row, max);
     const td_nucleus nucleus = {all.range, INT64_MAX, settings->top_p * TD_SLACK, scale};
     if (scale.coarse != 1)
         return false;
     td_rank lo = all.range.lo;
     if (settings->min_p > 0) {
-        td_scale filter = plan->order == TD_TEMPERATURE_LAST ? td_make_scale(row->logits, max, 1) : scale;
+        td_scale filter =
+            plan->order == TD_TEMPERATURE_LAST ? td_make_scale(row->logits, max, 1) : scale;
         td_rank heavy = td_weight_floor(filter, settings->min_p * TD_SLACK);
         lo = TD_MAX(lo, heavy);
     }
-    float least = td_weigh_maxima(row, scale, td_rank_value(lo));
+    float least =
+        td_guess_weight(row, scale, td_rank_value(lo), row->weighed && settings->min_p <= 0);
     uint32_t n = 0;
+    bool may_rise = true;
     td_rank winner = TD_NO_RANK;
     for (double total = 0;;) {
         if (winner == TD_NO_RANK) {
             least *= 0.25f;
             n = td_gather_hopeful(row, scale, td_rank_value(lo), least);
-            if (n > row->list_size || !(least > 0x1p-8f))
+            if (!(least > 0x1p-8f && least <= FLT_MAX) || (n > row->list_size && !may_rise))
                 return false;
+            may_rise = false;
+            if (n > row->list_size) { /* a flat row, whose maxima understate its weight */
+                least *= TD_GROUP;
+                continue;
+            }
         }
         winner = td_race_gathered(row, n, scale, lo, least);
         if (winner == TD_NO_RANK)

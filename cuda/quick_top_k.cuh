@@ -31,8 +31,7 @@ TD_INLINE bool td_has_quick_top_k(const td_plan *plan, const td_row *row) {
  * the whole history. Only the kept set can be reported, since the summary never has them. */
 TD_INLINE bool td_penalties_can_wait(const td_plan *plan, const td_row *row) {
     return plan->history.length && !plan->bias_ids.length && td_penalties_lower(&row->settings) &&
-           (!plan->reports || plan->logprobs_of == TD_OF_KEPT) &&
-           row->list_size >= TD_QUICK_SLOTS;
+           (!plan->reports || plan->logprobs_of == TD_OF_KEPT) && row->list_size >= TD_QUICK_SLOTS;
 }
 
 template <td_type type>
@@ -93,15 +92,15 @@ TD_INLINE void td_place_and_score(const td_plan *plan, const td_row *row, uint32
                                   uint32_t places, float max) {
     const td_rank *from = td_unsorted(row);
     const uint32_t part = threadIdx.x % TD_PARTS;
-    for (uint32_t i = threadIdx.x / TD_PARTS; i < n; i += blockDim.x / TD_PARTS) {
-        const td_rank mine = from[i];
+    const uint32_t in_warp = threadIdx.x % TD_WARP / TD_PARTS;
+    for (uint32_t i = threadIdx.x / TD_PARTS; i - in_warp < n; i += blockDim.x / TD_PARTS) {
+        const td_rank mine = from[TD_MIN(i, n - 1)];
         uint32_t place = 0;
 #pragma unroll 4
         for (uint32_t j = part; j < n; j += TD_PARTS)
             place += from[j] > mine;
-        place += __shfl_xor_sync(td_group_lanes(), place, 1);
-        place += __shfl_xor_sync(td_group_lanes(), place, 2);
-        if (part == 0 && place < places)
+        place = td_quad_sum(TD_WHOLE_WARP, place);
+        if (part == 0 && i < n && place < places)
             td_list(row)[place] = mine;
     }
     __syncthreads();
@@ -115,10 +114,11 @@ TD_INLINE void td_place_and_score(const td_plan *plan, const td_row *row, uint32
             continue;
         const td_rank rank = td_list(row)[place];
         if (chain == 0) {
-            td_scale scale = td_make_scale(row->logits, max, td_filter_temperature(plan, row));
+            td_scale scale =
+                td_make_scale(row->logits, max, td_filter_temperature(plan, &row->settings));
             td_quick_weights()[place] = td_weight(scale, td_rank_value(rank));
             if (plan->order == TD_TEMPERATURE_LAST)
-                scale = td_make_scale(row->logits, max, td_temperature(row));
+                scale = td_make_scale(row->logits, max, td_temperature(&row->settings));
             td_quick_scores()[place] = plan->order == TD_TEMPERATURE_LAST
                                            ? td_weight(scale, td_rank_value(rank))
                                            : td_quick_weights()[place];
@@ -127,7 +127,8 @@ TD_INLINE void td_place_and_score(const td_plan *plan, const td_row *row, uint32
             const uint32_t id = td_rank_id(rank, row->flip);
             const td_first first = td_group_first(noise, id / TD_GROUP);
             const double wait = td_token_wait(noise, first, id);
-            td_sums(row)[(chain - 1) * TD_QUICK_PLACES + place] = td_exponential(chain == 1 ? first.u : wait);
+            td_sums(row)[(chain - 1) * TD_QUICK_PLACES + place] =
+                td_exponential(chain == 1 ? first.u : wait);
         }
     }
     __syncthreads();
@@ -140,7 +141,8 @@ struct td_picked {
 
 /* For one warp: the contract's filters on the first k places, and the race. Each lane has `each`
  * places in a row. */
-template <int each> TD_INLINE td_picked td_pick_winner(const td_plan *plan, const td_row *row, uint32_t k) {
+template <int each>
+TD_INLINE td_picked td_pick_winner(const td_plan *plan, const td_row *row, uint32_t k) {
     const double heavy = row->settings.min_p * TD_SLACK;
     const uint32_t first = threadIdx.x * each;
     double weights[each], scores[each], mine = 0;
@@ -175,18 +177,43 @@ template <int each> TD_INLINE td_picked td_pick_winner(const td_plan *plan, cons
     return {td_list(row)[place], (uint32_t)td_warp_max(kept)};
 }
 
+/* Gathers the tokens that reach *floor, which m do unless it is the least value of a candidate.
+ * Where that gives many, they show a higher floor. Where the floor itself is a crowded value and
+ * `cut_ties`, only its lowest ids are taken. Returns how many, or more than TD_QUICK_GATHERED. */
+TD_INLINE uint32_t td_gather_best(td_row *row, float *floor, uint32_t m, bool cut_ties) {
+    const td_rank *gathered = td_unsorted(row);
+    uint32_t tied_groups = UINT32_MAX; /* the leading ones, which give their ties */
+    for (int tries = 0;; tries++) {
+        const float at = *floor, above = td_rank_value(td_rank_floor(at) + TD_ONE_VALUE);
+        const uint32_t n =
+            td_gather_quickly(row, [=](uint32_t g) { return g < tied_groups ? at : above; });
+        if (tied_groups != UINT32_MAX)
+            return n < m ? UINT32_MAX : n;
+        if (n <= TD_QUICK_GATHERED / 2 || tries == 4)
+            return n;
+        if (n != UINT32_MAX) {
+            auto value_at = [gathered](uint32_t i) { return td_rank_value(gathered[i]); };
+            *floor = fmaxf(at, td_floor_of(value_at, TD_MIN(n, row->list_size), m));
+        }
+        if (*floor == at && (n <= TD_QUICK_GATHERED || !cut_ties))
+            return n;
+        if (*floor == at)
+            tied_groups = m / (TD_GROUP / 2) + 2;
+    }
+}
+
 TD_INLINE bool td_quick_top_k(const td_plan *plan, td_row *row, float max, bool penalise) {
     uint32_t k = row->greedy ? 1 : (uint32_t)row->settings.top_k;
-    const uint32_t m = penalise ? TD_MIN(2 * k + 16, TD_QUICK_K + 8) : k;
+    const uint32_t m = penalise ? TD_MIN(k + k / 2 + 4, TD_QUICK_K + 8) : k;
     const float least = td_rank_value(td_least_rank(row));
-    const float floor = m == 1 ? max : fmaxf(td_partition_floor(row, m), least);
-    const uint32_t n = td_gather_quickly(row, [floor](uint32_t) { return floor; });
+    const bool keep_ties = !row->greedy && plan->ties == TD_TIES_TRANSFORMERS;
+    float floor = m == 1 ? max : fmaxf(td_partition_floor(row, m), least);
+    const uint32_t n = td_gather_best(row, &floor, m, !keep_ties && !penalise);
     if (n > TD_QUICK_GATHERED || n == 0)
         return false;
     if (penalise)
         max = td_penalise_gathered(row, n);
     k = TD_MIN(k, n);
-    const bool keep_ties = !row->greedy && plan->ties == TD_TIES_TRANSFORMERS;
     const uint32_t places = keep_ties ? TD_MIN(n, TD_QUICK_PLACES) : k;
     td_place_and_score(plan, row, n, places, max);
 

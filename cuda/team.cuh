@@ -165,21 +165,30 @@ TD_INLINE void td_raise_flag(int32_t *flag) {
     *(volatile int32_t *)flag = 1;
 }
 
-TD_INLINE uint32_t td_group_lanes(void) {
+/* Over the four threads of a group. `lanes` names all that take part. */
+TD_INLINE float td_quad_max(uint32_t lanes, float mine) {
+    mine = fmaxf(mine, __shfl_xor_sync(lanes, mine, 1));
+    return fmaxf(mine, __shfl_xor_sync(lanes, mine, 2));
+}
+
+template <typename T> TD_INLINE T td_quad_sum(uint32_t lanes, T mine) {
+    mine += __shfl_xor_sync(lanes, mine, 1);
+    return mine + __shfl_xor_sync(lanes, mine, 2);
+}
+
+TD_INLINE uint32_t td_my_quad(void) {
     return 0xfu << (threadIdx.x % TD_WARP & ~3u);
 }
 
 TD_INLINE float td_group_max(float mine) {
-    mine = fmaxf(mine, __shfl_xor_sync(td_group_lanes(), mine, 1));
-    return fmaxf(mine, __shfl_xor_sync(td_group_lanes(), mine, 2));
+    return td_quad_max(td_my_quad(), mine);
 }
 
 TD_INLINE float td_group_sum(float mine) {
-    mine += __shfl_xor_sync(td_group_lanes(), mine, 1);
-    return mine + __shfl_xor_sync(td_group_lanes(), mine, 2);
+    return td_quad_sum(td_my_quad(), mine);
 }
 
-TD_INLINE bool td_packs(const char *start, td_type type) {
+TD_RULE bool td_packs(const char *start, td_type type) {
     return type >= TD_FLOAT16 && type <= TD_FLOAT32 && (uintptr_t)start % sizeof(uint4) == 0;
 }
 
@@ -299,16 +308,16 @@ TD_INLINE uint32_t td_queue(td_row *row, const float *values, float floor) {
     return total;
 }
 
-/* Four threads find a partition's max, and then count the partitions that reach it. */
-TD_INLINE float td_partition_floor(td_row *row, uint32_t m) {
-    const float *max = row->summary.max;
-    const uint32_t part = threadIdx.x % TD_PARTS, groups = row->groups;
+/* td_partition_floor of value_at(0) to value_at(n - 1). Four threads find a partition's max, and
+ * then count the partitions that reach it. */
+template <typename Values> TD_INLINE float td_floor_of(Values value_at, uint32_t n, uint32_t m) {
+    const uint32_t part = threadIdx.x % TD_PARTS;
     float *best = (float *)td_near, floor = -INFINITY;
     for (uint32_t p = threadIdx.x / TD_PARTS; p < TD_PARTITIONS; p += blockDim.x / TD_PARTS) {
         float mine = -INFINITY;
-        for (uint32_t g = p + part * TD_PARTITIONS; g < groups; g += TD_PARTS * TD_PARTITIONS)
-            mine = fmaxf(mine, max[g]);
-        mine = td_group_max(mine);
+        for (uint32_t i = p + part * TD_PARTITIONS; i < n; i += TD_PARTS * TD_PARTITIONS)
+            mine = fmaxf(mine, value_at(i));
+        mine = td_quad_max(TD_WHOLE_WARP, mine);
         if (part == 0)
             best[p] = mine;
     }
@@ -321,10 +330,16 @@ TD_INLINE float td_partition_floor(td_row *row, uint32_t m) {
             reaching += ((float)(four.x >= mine) + (float)(four.y >= mine)) +
                         ((float)(four.z >= mine) + (float)(four.w >= mine));
         }
-        if (td_group_sum(reaching) >= (float)m)
+        if (td_quad_sum(TD_WHOLE_WARP, reaching) >= (float)m)
             floor = fmaxf(floor, mine);
     }
     return td_team_max_float(floor);
+}
+
+TD_INLINE float td_partition_floor(td_row *row, uint32_t m) {
+    const float *max = row->summary.max;
+    return m > row->groups ? -INFINITY
+                           : td_floor_of([max](uint32_t g) { return max[g]; }, row->groups, m);
 }
 
 #endif

@@ -100,7 +100,8 @@ TD_INLINE void td_tally_queue(const td_row *row, uint32_t queued, td_range range
         float buffer[TD_SPAN];
         const float *span = td_read_span(row, g, buffer);
         if (!unrolled) {
-            td_tally_bits(row, g, span, td_values_within(row, g, span, range), range, scale, histogram);
+            td_tally_bits(row, g, span, td_values_within(row, g, span, range), range, scale,
+                          histogram);
             continue;
         }
         TD_UNROLL

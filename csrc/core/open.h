@@ -85,7 +85,8 @@ TD_INLINE void td_drop_edits(td_row *row) {
 }
 
 /* All that does not depend on the settings. */
-TD_INLINE void td_find_arrays(const td_plan *plan, uint32_t number, const uint32_t *index, td_row *row) {
+TD_INLINE void td_find_arrays(const td_plan *plan, uint32_t number, const uint32_t *index,
+                              td_row *row) {
     row->number = number;
     memcpy(row->index, index, sizeof row->index);
     row->skew = plan->vocab_offset % TD_GROUP;

@@ -77,9 +77,19 @@ TD_INLINE td_totals td_survey(const td_row *row, uint32_t queued, td_range range
     return totals;
 }
 
+#if TD_PARTS > 1 /* see cuda/weigh.cuh */
+TD_INLINE double td_weigh_densely(td_row *row, uint32_t *queued, td_range range, td_scale scale);
+#endif
+
+/* For a range that reaches up to the best token. */
 TD_APART double td_rough_mass(td_row *row, td_range range, td_scale scale) {
     uint32_t queued = td_queue_reaching(row, range.lo);
+#if TD_PARTS > 1
+    double dense = td_weigh_densely(row, &queued, range, scale);
+    return dense + td_survey(row, queued, range, scale, false).mass;
+#else
     return td_survey(row, queued, range, scale, false).mass;
+#endif
 }
 
 TD_APART td_totals td_rough_totals(td_row *row, td_range range, td_scale scale) {
