@@ -92,8 +92,10 @@ TD_INLINE void td_tally_bits(const td_row *row, uint32_t g, const float *span, t
 TD_INLINE void td_tally_queue(const td_row *row, uint32_t queued, td_range range,
                               const td_scale *scale, td_histogram *histogram) {
     const bool unrolled = TD_PARTS > 1 && !row->ids.data;
+    /* NOLINTBEGIN(clang-analyzer-deadcode.DeadStores): only the GPU's unrolled loop reads these */
     const uint32_t first_id = row->first_id, flip = row->flip;
     const float lo = td_rank_value(range.lo), hi = td_rank_value(range.hi);
+    /* NOLINTEND(clang-analyzer-deadcode.DeadStores) */
     TD_EACH_QUEUED (g, row, queued) {
         if (!td_group_reaches(row, g, range.lo))
             continue;

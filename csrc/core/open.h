@@ -12,6 +12,7 @@ TD_INLINE void td_row_index(const td_plan *plan, uint32_t number, uint32_t *inde
     index[0] = number;
     index[1] = index[2] = 0;
     if (number >= plan->rows[0]) {
+        /* NOLINTNEXTLINE(clang-analyzer-core.DivideZero): a plan with a row has no empty axis */
         index[0] = number % plan->rows[0];
         index[1] = number / plan->rows[0] % plan->rows[1];
         index[2] = number / plan->rows[0] / plan->rows[1];

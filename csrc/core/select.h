@@ -81,7 +81,8 @@ TD_INLINE uint32_t td_queue_best(td_row *row, td_range *range, uint32_t m) {
 TD_APART td_rank td_select_in_row(td_row *row, td_range range, uint32_t m) {
     const td_scale unused = {0, 0, 0, 0, 0, false};
     td_bracket bracket = td_open_bracket(range, row->count);
-    while (td_is_wide(bracket, row->list_size / 4)) {
+    const uint32_t most = row->list_size / 4;
+    while (td_is_wide(bracket, most)) {
         uint32_t queued = td_queue_reaching(row, bracket.range.lo);
         bracket = td_narrow(row, TD_FROM_QUEUE, queued, bracket, m, unused);
         if (bracket.above + bracket.inside < m)
