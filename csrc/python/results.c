@@ -137,24 +137,32 @@ static PyObject *deliver_one(request *r, const operand *op) {
                             tdpy_handle_of_stream(r->stream), arrays_in_use(r));
 }
 
-static bool add_field(PyObject *fields, const char *name, PyObject *value) {
-    bool ok = value && PyDict_SetItemString(fields, name, value) == 0;
-    Py_XDECREF(value);
-    return ok;
+/* The fields of a Draw, in the order in which tdpy_make_results makes them. */
+static const char *const field_names[] = {"tokens",       "logprob", "top_ids",
+                                          "top_logprobs", "support", "entropy"};
+static PyObject *interned_fields[COUNT_OF(field_names)];
+static PyTypeObject *draw_type;
+
+static bool load_draw_type(void) {
+    for (int i = 0; i < COUNT_OF(field_names); i++)
+        if (!(interned_fields[i] = PyUnicode_InternFromString(field_names[i])))
+            return false;
+    draw_type = (PyTypeObject *)tdpy_helper(HELPER_RESULTS, "Draw");
+    return draw_type != NULL;
 }
 
+/* Fills the slots as the frozen dataclass's __init__ would, without the cost of running it. */
 static PyObject *deliver_draw(request *r) {
-    PyObject *fields = PyDict_New(), *draw = NULL;
-    bool ok = fields && (!r->out || add_field(fields, "tokens", deliver_one(r, r->out)));
-    for (operand *op = r->results; ok && op < r->operands + r->operand_count; op++)
-        ok = add_field(fields, op->name, deliver_one(r, op));
-    PyObject *type = ok ? tdpy_helper(HELPER_RESULTS, "Draw") : NULL;
-    PyObject *no_arguments = type ? PyTuple_New(0) : NULL;
-    if (no_arguments)
-        draw = PyObject_Call(type, no_arguments, fields);
-    Py_XDECREF(no_arguments);
-    Py_XDECREF(type);
-    Py_XDECREF(fields);
+    if (!draw_type && !load_draw_type())
+        return NULL;
+    PyObject *draw = PyType_GenericAlloc(draw_type, 0);
+    const operand *next = r->results;
+    for (int i = 0; draw && i < COUNT_OF(field_names); i++) {
+        PyObject *value = deliver_one(r, i == 0 && r->out ? r->out : next++);
+        if (!value || PyObject_GenericSetAttr(draw, interned_fields[i], value) < 0)
+            Py_CLEAR(draw);
+        Py_XDECREF(value);
+    }
     return draw;
 }
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 
+# csrc/python/results.c fills these fields by name, and does not call __init__.
 @dataclass(frozen=True, eq=False, slots=True)
 class Draw:
     """Tokens with their logprobs, as arrays of the input's library and on its device.
