@@ -102,6 +102,12 @@ def singles(name: str, value: object) -> Singles:
     return array.astype(np.float32)
 
 
+def bias_values(value: object) -> Singles:
+    if np.asarray(value).dtype == np.bool_:
+        raise TypeError("bias has type bool; pass numbers (bools go in mask)")
+    return singles("bias", value)
+
+
 def integers(name: str, value: object) -> Integers:
     array = np.asarray(value)
     if array.size and array.dtype.kind not in "iu":
@@ -248,7 +254,7 @@ class Call:
         ):
             pairs = self._bias_dicts(np.asarray(bias, dtype=object))
         else:
-            self.dense_bias = broadcast("bias", singles("bias", bias), self.values.shape)
+            self.dense_bias = broadcast("bias", bias_values(bias), self.values.shape)
             return
         for index, (ids, values) in zip(np.ndindex(self.batch), pairs, strict=True):
             self.sparse_bias[index] = dict(zip(ids.tolist(), values.tolist(), strict=True))
@@ -257,7 +263,7 @@ class Call:
         if len(bias) != 2:
             raise ValueError(f"bias is a tuple of {len(bias)}; pass (ids, values)")
         ids = lists("bias", integers("bias", bias[0]), self.batch)
-        values = lists("bias", singles("bias", bias[1]), self.batch)
+        values = lists("bias", bias_values(bias[1]), self.batch)
         if ids.shape != values.shape:
             raise ValueError(
                 f"bias has {ids.shape[-1]} ids and {values.shape[-1]} values; pass as many of each"
@@ -266,7 +272,7 @@ class Call:
 
     def _bias_dicts(self, dicts: Array) -> list[tuple[Integers, Singles]]:
         return [
-            (integers("bias", list(each)), singles("bias", list(each.values())))
+            (integers("bias", list(each)), bias_values(list(each.values())))
             for each in np.broadcast_to(align("bias", dicts, self.batch), self.batch).flat
         ]
 
