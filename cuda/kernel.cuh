@@ -1,12 +1,13 @@
 /* The one kernel: a row's summary, then its finish.
  *
  * `split` blocks share a row. Each summarises a slice of its groups, and the first then finishes
- * the row alone. In a cluster they write into that block's shared memory. Without clusters the
+ * the row. In a cluster they write into that block's shared memory. Without clusters the
  * summary lies in the workspace, and the kernel is launched twice, once for each phase.
  * The caller owns input, workspace and stream. Slots past a row's end are never read. */
 #ifndef TD_CUDA_KERNEL_CUH
 #define TD_CUDA_KERNEL_CUH
 
+#include "cluster.cuh"
 #include "quick_race.cuh"
 #include "quick_top_k.cuh"
 #include "stream.cuh"
@@ -46,38 +47,6 @@ TD_APART void td_finish_in_general(td_row *row) {
     td_finish(row->plan, row, row->races);
 }
 
-/* A cluster's barrier in two halves, and its first block's shared memory. To announce is to arrive
- * without waiting for earlier writes. */
-#if __CUDA_ARCH__ >= 900
-TD_INLINE void td_cluster_announce(void) {
-    __cluster_barrier_arrive_relaxed();
-}
-
-TD_INLINE void td_cluster_arrive(void) {
-    __cluster_barrier_arrive();
-}
-
-TD_INLINE void td_cluster_wait(void) {
-    __cluster_barrier_wait();
-}
-
-TD_INLINE char *td_first_block_near(void) {
-    return (char *)__cluster_map_shared_rank(td_near, 0);
-}
-#else
-TD_INLINE void td_cluster_announce(void) {
-    __trap();
-}
-
-TD_INLINE void td_cluster_arrive(void) {}
-
-TD_INLINE void td_cluster_wait(void) {}
-
-TD_INLINE char *td_first_block_near(void) {
-    return td_near;
-}
-#endif
-
 /* td_open, by the first warp alone. */
 TD_INLINE void td_open_aside(const td_plan *plan, uint32_t number, td_row *row) {
     const uint32_t index[TD_ROW_AXES] = {number};
@@ -113,7 +82,8 @@ TD_INLINE void td_summarise_slice(const td_grid &grid, const td_plan *plan, uint
     td_stream stream = grid.early;
     if (!grid.early.origin) {
         td_open(plan, number, row);
-        whole = td_streamable(row, start, TD_MIN(start + grid.slice_groups, row->groups));
+        whole = td_streamable(row, td_can_stream(row), start,
+                              TD_MIN(start + grid.slice_groups, row->groups));
         stream = td_stream_of(row, whole.end);
     } else if (threadIdx.x < TD_WARP) {
         td_open_aside(plan, number, row);
@@ -122,7 +92,7 @@ TD_INLINE void td_summarise_slice(const td_grid &grid, const td_plan *plan, uint
     }
     if (clustered)
         td_cluster_wait(); /* the first block has started, so its memory exists */
-    const td_summary to = td_summary_at(plan, clustered ? td_first_block_near() : td_near, far);
+    const td_summary to = td_summary_at(plan, clustered ? td_in_block(td_near, 0) : td_near, far);
     td_run_stream(row, stream, to, whole);
     if (grid.early.origin)
         __syncthreads(); /* the row is open */
@@ -146,6 +116,7 @@ static __global__ void __launch_bounds__(TD_MOST_THREADS)
         const td_plan *copy = td_copy_plan(&plan);
         if (td_leads()) {
             td_claims = 0;
+            td_join_weighers(clustered ? 1 << grid.split_log2 : 1);
             td_attach(&plan, &row, td_near, far);
             row.plan = copy;
         }
@@ -159,12 +130,14 @@ static __global__ void __launch_bounds__(TD_MOST_THREADS)
         /* The summary is whole before the finish reads it. */
         if (clustered)
             td_cluster_arrive();
-        if (slice > 0 || !(grid.phase & TD_FINISH))
+        if (!(grid.phase & TD_FINISH) || (slice > 0 && !row.weighed))
             return;
         if (clustered)
             td_cluster_wait();
         else
             __syncthreads();
+        if (slice > 0)
+            return td_help_to_weigh(&row, slice);
         if (td_finish_quickly(&plan, &row))
             td_close(&plan, &row);
         else

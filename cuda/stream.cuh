@@ -1,4 +1,4 @@
-/* The summary's fast loops, for whole groups of packed input with no edit but masks.
+/* The summary's fast loops, for whole groups of contiguous input with no edit but masks.
  * Four threads own a group, and the first of them stores its results. The first warp takes no
  * part, which leaves it free to open the row meanwhile. */
 #ifndef TD_CUDA_STREAM_CUH
@@ -10,7 +10,15 @@
 
 #define TD_BYTES_IN_FLIGHT 64 /* that a thread loads before it uses any; tuned on an H200 */
 
-enum td_feed : uint8_t { TD_PROBS, TD_LOGITS, TD_BITMASKED, TD_MASKED };
+/* Loose rows are contiguous but off the 16-byte grid, as most are at a vocabulary of 50,257. */
+enum td_feed : uint8_t {
+    TD_PROBS,
+    TD_LOGITS,
+    TD_LOOSE_PROBS,
+    TD_LOOSE_LOGITS,
+    TD_BITMASKED,
+    TD_MASKED
+};
 
 /* Which loop, and on what. */
 struct td_stream {
@@ -28,7 +36,7 @@ TD_APART void td_stream_as(const td_row *row, const char *origin, float mass_sca
                            float *mass_to, uint32_t start, uint32_t end) {
     typedef td_raw_span<type> raw_span;
     constexpr int depth = TD_BYTES_IN_FLIGHT / sizeof(raw_span);
-    const td_summariser how = {{}, mass_scale, feed != TD_PROBS, weighed};
+    const td_summariser how = {{}, mass_scale, feed != TD_PROBS && feed != TD_LOOSE_PROBS, weighed};
     const uint32_t step = (blockDim.x - TD_WARP) / TD_PARTS, part = threadIdx.x % TD_PARTS;
     const uint32_t in_warp = threadIdx.x % TD_WARP / TD_PARTS;
     const uint8_t *bytes =
@@ -40,7 +48,10 @@ TD_APART void td_stream_as(const td_row *row, const char *origin, float mass_sca
         TD_UNROLL
         for (int i = 0; i < depth; i++) {
             const size_t at = TD_MIN(g + i * step, end - 1);
-            raw[i].load(origin + at * (TD_GROUP * raw_span::size));
+            if (feed == TD_LOOSE_PROBS || feed == TD_LOOSE_LOGITS)
+                raw[i].load_loosely(origin + at * (TD_GROUP * raw_span::size));
+            else
+                raw[i].load(origin + at * (TD_GROUP * raw_span::size));
             if (feed == TD_BITMASKED)
                 allowed[i] = __ldg(bytes + 8 * at) | __ldg(bytes + 8 * at + TD_PARTS) << 8;
         }
@@ -83,6 +94,10 @@ TD_INLINE void td_stream_type(const td_row *row, td_stream stream, td_summary to
         td_stream_feed<type, TD_LOGITS>(row, stream, to, groups);
     else if (stream.feed == TD_PROBS)
         td_stream_feed<type, TD_PROBS>(row, stream, to, groups);
+    else if (stream.feed == TD_LOOSE_LOGITS)
+        td_stream_feed<type, TD_LOOSE_LOGITS>(row, stream, to, groups);
+    else if (stream.feed == TD_LOOSE_PROBS)
+        td_stream_feed<type, TD_LOOSE_PROBS>(row, stream, to, groups);
     else if (stream.feed == TD_BITMASKED)
         td_stream_feed<type, TD_BITMASKED>(row, stream, to, groups);
     else
@@ -102,11 +117,19 @@ TD_INLINE void td_run_stream(const td_row *row, td_stream stream, td_summary to,
         td_stream_type<TD_FLOAT16>(row, stream, to, groups);
 }
 
+TD_INLINE bool td_can_stream(const td_row *row) {
+    const td_view *input = &row->input;
+    const int size = td_type_size(input->type);
+    return input->packed || (!row->edited && input->type != TD_FLOAT64 && input->stride == size &&
+                             ((uintptr_t)input->data & (size - 1)) == 0);
+}
+
 /* The stream of an open row, up to group `end`. */
 TD_INLINE td_stream td_stream_of(const td_row *row, uint32_t end) {
     const bool plain_bitmask = !row->mask.data && row->bitmask.stride == sizeof(uint32_t) &&
                                row->bitmask_words >= row->first_id / 32 + 2 * end;
-    const td_feed unmasked = row->logits ? TD_LOGITS : TD_PROBS;
+    const td_feed loose = row->logits ? TD_LOOSE_LOGITS : TD_LOOSE_PROBS;
+    const td_feed unmasked = !row->input.packed ? loose : row->logits ? TD_LOGITS : TD_PROBS;
     const td_feed masked = plain_bitmask ? TD_BITMASKED : TD_MASKED;
     return {row->input.data - row->skew * row->input.stride, row->mass_scale, row->input.type,
             row->edited ? masked : unmasked, row->weighed};

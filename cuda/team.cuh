@@ -204,6 +204,20 @@ template <td_type type> struct td_raw_span {
             vectors[i] = __ldg(from + i / run * run * TD_PARTS + i % run);
     }
 
+    /* For a group at any multiple of `size`. The span is then not in the order of td_slot. */
+    __device__ __forceinline__ void load_loosely(const char *group) {
+        const uint32_t part = threadIdx.x % TD_PARTS;
+        auto word = [=](int i) -> uint32_t {
+            const uint16_t *halves = (const uint16_t *)group + part;
+            if (size == 4)
+                return __ldg((const uint32_t *)group + part + i * TD_PARTS);
+            return __ldg(halves + 2 * i * TD_PARTS) | __ldg(halves + (2 * i + 1) * TD_PARTS) << 16;
+        };
+        TD_UNROLL
+        for (int i = 0; i < 2 * run; i++)
+            vectors[i] = {word(4 * i), word(4 * i + 1), word(4 * i + 2), word(4 * i + 3)};
+    }
+
     __device__ __forceinline__ void widen(float *span) const {
         TD_UNROLL
         for (int j = 0; j < TD_SPAN; j++) {

@@ -75,6 +75,7 @@ ROUTES = {
     "k-and-p": route(ONE, logits=False, **K_AND_P),
     "k-and-p-bfloat16": route(ONE, dtype=BFLOAT16, temperature=0.8, **K_AND_P),
     "p-alone": route(ONE, "broad", top_p=0.9),
+    "p-alone-flat": route((8, 32_000), "flat", top_p=0.3),
     "penalties": route(ONE, history=history(2048), **PENALTIES, **K_AND_P),
     "logprobs": route(ONE, logprobs=20, **K_AND_P),
     "eight-float16": route(EIGHT, dtype=np.float16, layout="odd-rows", logits=False, **K_AND_P),

@@ -56,12 +56,12 @@ TD_APART void td_summarise(const td_row *row, td_summary to, uint32_t start, uin
         td_summarise_group(row, how, g);
 }
 
-/* Those of groups `start` to `end` - 1 that such a loop can take: whole, packed, and with no edit
- * but masks. */
-TD_INLINE td_stretch td_streamable(const td_row *row, uint32_t start, uint32_t end) {
+/* Those of groups `start` to `end` - 1 that such a loop can take: if it can load the input at all,
+ * the whole ones, under no edit but masks. */
+TD_INLINE td_stretch td_streamable(const td_row *row, bool loadable, uint32_t start, uint32_t end) {
     td_stretch whole = {TD_MAX(start, row->skew ? 1u : 0u),
                         TD_MIN(end, (row->skew + row->count) / TD_GROUP)};
-    if (!row->input.packed || row->ids.data || row->bias.data || whole.start >= whole.end)
+    if (!loadable || row->ids.data || row->bias.data || whole.start >= whole.end)
         whole.start = whole.end = end;
     return whole;
 }

@@ -60,7 +60,7 @@ TD_APART void td_stream(const td_row *row, uint32_t start, uint32_t end) {
 }
 
 TD_INLINE void td_summarise_row(const td_row *row) {
-    td_stretch whole = td_streamable(row, 0, row->groups);
+    td_stretch whole = td_streamable(row, row->input.packed, 0, row->groups);
     if (whole.start < whole.end)
         td_stream(row, whole.start, whole.end);
     td_summarise_rest(row, row->summary, whole, 0, row->groups);

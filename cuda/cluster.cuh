@@ -1,0 +1,38 @@
+/* Clusters of blocks. The launcher asks for none on GPUs before sm_90. */
+#ifndef TD_CUDA_CLUSTER_CUH
+#define TD_CUDA_CLUSTER_CUH
+
+#include "core/base.h"
+
+#if __CUDA_ARCH__ >= 900
+#define TD_IN_CLUSTER(work) work
+#else
+#define TD_IN_CLUSTER(work) __trap()
+#endif
+
+/* The cluster's barrier, in two halves. A thread that has exited counts as arrived. */
+TD_INLINE void td_cluster_arrive(void) {
+    TD_IN_CLUSTER(__cluster_barrier_arrive());
+}
+
+TD_INLINE void td_cluster_wait(void) {
+    TD_IN_CLUSTER(__cluster_barrier_wait());
+}
+
+/* Arrives without waiting for earlier writes. */
+TD_INLINE void td_cluster_announce(void) {
+    TD_IN_CLUSTER(__cluster_barrier_arrive_relaxed());
+}
+
+TD_INLINE void td_cluster_sync(void) {
+    td_cluster_arrive();
+    td_cluster_wait();
+}
+
+/* The same place in the shared memory of another block. */
+template <typename T> TD_INLINE T *td_in_block(T *mine, uint32_t block) {
+    TD_IN_CLUSTER(mine = (T *)__cluster_map_shared_rank(mine, block));
+    return mine;
+}
+
+#endif
