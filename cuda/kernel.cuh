@@ -36,10 +36,7 @@ TD_INLINE bool td_finish_quickly(const td_plan *plan, td_row *row) {
     const bool penalise_later = patched && top_k && td_penalties_can_wait(plan, row);
     if (patched && !penalise_later)
         td_patch_row(row);
-    const float max = td_row_max(row);
-    if (td_is_bad(row, max))
-        return false;
-    return top_k ? td_quick_top_k(plan, row, max, penalise_later) : td_quick_race(plan, row, max);
+    return top_k ? td_quick_top_k(plan, row, penalise_later) : td_quick_race(plan, row);
 }
 
 TD_APART void td_finish_in_general(td_row *row) {
@@ -47,28 +44,31 @@ TD_APART void td_finish_in_general(td_row *row) {
     td_finish(row->plan, row, row->races);
 }
 
-/* td_open, by the first warp alone. */
+/* td_open, with no sync, while the row streams. The first warp has nothing else to do, and the last
+ * ones have the least to stream. */
 TD_INLINE void td_open_aside(const td_plan *plan, uint32_t number, td_row *row) {
     const uint32_t index[TD_ROW_AXES] = {number};
-    td_read_settings(plan, index, row);
-    __syncwarp();
-    if (td_leads()) {
-        td_find_arrays(plan, number, index, row);
-        td_choose_route(plan, row);
+    if (threadIdx.x < TD_WARP) {
+        td_read_settings(plan, index, row);
+        __syncwarp();
+        if (td_leads())
+            td_choose_route(plan, row);
     }
+    if (threadIdx.x == blockDim.x - 2 * TD_WARP)
+        td_find_arrays(plan, number, index, row);
 }
 
 /* Functions that are not inlined reach the plan by its address, and a kernel's parameters are slow
- * to read that way. So a call that is sure to need them gets a copy. For the first warp. */
+ * to read that way. So a call that is sure to need them gets a copy. For one warp. */
 TD_INLINE const td_plan *td_copy_plan(const td_plan *plan) {
     static __shared__ td_plan copy;
     if (!plan->edits && !plan->reports)
         return plan;
     TD_UNROLL
     for (uint32_t start = 0; start < sizeof copy / sizeof(uint64_t); start += TD_WARP) {
-        if (start + threadIdx.x < sizeof copy / sizeof(uint64_t))
-            ((uint64_t *)&copy)[start + threadIdx.x] =
-                ((const uint64_t *)plan)[start + threadIdx.x];
+        const uint32_t word = start + threadIdx.x % TD_WARP;
+        if (word < sizeof copy / sizeof(uint64_t))
+            ((uint64_t *)&copy)[word] = ((const uint64_t *)plan)[word];
     }
     return &copy;
 }
@@ -85,9 +85,8 @@ TD_INLINE void td_summarise_slice(const td_grid &grid, const td_plan *plan, uint
         whole = td_streamable(row, td_can_stream(row), start,
                               TD_MIN(start + grid.slice_groups, row->groups));
         stream = td_stream_of(row, whole.end);
-    } else if (threadIdx.x < TD_WARP) {
-        td_open_aside(plan, number, row);
     } else {
+        td_open_aside(plan, number, row);
         stream.origin += number * plan->input.row_stride[0];
     }
     if (clustered)
@@ -112,9 +111,9 @@ static __global__ void __launch_bounds__(TD_MOST_THREADS)
     const uint32_t team = blockIdx.x >> grid.split_log2,
                    slice = blockIdx.x - (team << grid.split_log2);
     char *far = grid.far + team * plan.layout.far_bytes;
-    if (threadIdx.x < TD_WARP) {
+    if (threadIdx.x >= blockDim.x - TD_WARP) {
         const td_plan *copy = td_copy_plan(&plan);
-        if (td_leads()) {
+        if (threadIdx.x % TD_WARP == 0) {
             td_claims = 0;
             td_join_weighers(clustered ? 1 << grid.split_log2 : 1);
             td_attach(&plan, &row, td_near, far);

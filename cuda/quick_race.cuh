@@ -53,12 +53,13 @@ TD_INLINE td_rank td_race_gathered(const td_row *row, uint32_t n, td_scale scale
     return td_winner(best);
 }
 
-TD_INLINE bool td_quick_race(const td_plan *plan, td_row *row, float max) {
+TD_INLINE bool td_quick_race(const td_plan *plan, td_row *row) {
+    const float max = td_row_max(row);
     const td_settings *settings = &row->settings;
     const td_scale scale = td_make_scale(row->logits, max, td_temperature(&row->settings));
     const td_kept all = td_candidates(row, max);
     const td_nucleus nucleus = {all.range, INT64_MAX, settings->top_p * TD_SLACK, scale};
-    if (scale.coarse != 1)
+    if (td_is_bad(row, max) || scale.coarse != 1)
         return false;
     td_rank lo = all.range.lo;
     if (settings->min_p > 0) {

@@ -1,7 +1,7 @@
 /* The quick finish for greedy rows and for a small top-k, with any top-p and min-p.
  *
- * The block gathers a few more than k tokens. Four threads then find each one's place, weight and
- * score at once, and the first warp applies the filters and picks the winner. */
+ * The block gathers a few more than k tokens. It sorts them, finds their weights and arrival
+ * times, and the first warp applies the filters and picks the winner. */
 #ifndef TD_CUDA_QUICK_TOP_K_CUH
 #define TD_CUDA_QUICK_TOP_K_CUH
 
@@ -17,8 +17,18 @@ TD_INLINE double *td_quick_weights(void) {
     return (double *)td_near + TD_QUICK_PLACES;
 }
 
-TD_INLINE double *td_quick_scores(void) {
-    return (double *)td_near + 2 * TD_QUICK_PLACES;
+TD_INLINE float *td_quick_rough_weights(void) {
+    return (float *)(td_quick_weights() + TD_QUICK_PLACES);
+}
+
+TD_INLINE float *td_quick_arrivals(void) {
+    return td_quick_rough_weights() + TD_QUICK_PLACES;
+}
+
+/* Within 2^-20. In the form ln(1 + u / (1 - u)), E loses no digits at either end. */
+TD_INLINE float td_rough_arrival(double first, double wait) {
+    return log1pf(__fdividef((float)first, (float)(1 - first))) * (1.0f / TD_GROUP) +
+           log1pf(__fdividef((float)wait, (float)(1 - wait)));
 }
 
 TD_INLINE bool td_has_quick_top_k(const td_plan *plan, const td_row *row) {
@@ -87,7 +97,7 @@ TD_APART float td_penalise_gathered(td_row *row, uint32_t n) {
     return td_team_max_float(max);
 }
 
-/* Sorts the best `places` of n gathered tokens into the shortlist, with weights and scores. */
+/* Sorts the best `places` of n gathered tokens into the shortlist, with weights and arrivals. */
 TD_INLINE void td_place_and_score(const td_plan *plan, const td_row *row, uint32_t n,
                                   uint32_t places, float max) {
     const td_rank *from = td_unsorted(row);
@@ -106,52 +116,45 @@ TD_INLINE void td_place_and_score(const td_plan *plan, const td_row *row, uint32
     __syncthreads();
     if (row->greedy)
         return;
-    /* Three runs of threads, so that the three slow chains go side by side. */
-    const uint32_t run = (TD_MIN(n, places) + TD_WARP - 1) / TD_WARP * TD_WARP;
-    for (uint32_t job = threadIdx.x; job < 3 * run; job += blockDim.x) {
-        const uint32_t chain = (job >= run) + (job >= 2 * run), place = job - chain * run;
-        if (place >= TD_MIN(n, places))
+    /* Two runs of threads, so that the two slow chains go side by side. */
+    const uint32_t run = (places + TD_WARP - 1) / TD_WARP * TD_WARP;
+    for (uint32_t job = threadIdx.x; job < 2 * run; job += blockDim.x) {
+        const uint32_t place = job < run ? job : job - run;
+        if (place >= places)
             continue;
         const td_rank rank = td_list(row)[place];
-        if (chain == 0) {
+        const float x = td_rank_value(rank);
+        if (job < run) {
             td_scale scale =
                 td_make_scale(row->logits, max, td_filter_temperature(plan, &row->settings));
-            td_quick_weights()[place] = td_weight(scale, td_rank_value(rank));
+            td_quick_weights()[place] = td_weight(scale, x);
             if (plan->order == TD_TEMPERATURE_LAST)
                 scale = td_make_scale(row->logits, max, td_temperature(&row->settings));
-            td_quick_scores()[place] = plan->order == TD_TEMPERATURE_LAST
-                                           ? td_weight(scale, td_rank_value(rank))
-                                           : td_quick_weights()[place];
+            td_quick_rough_weights()[place] = td_rough_weight(scale, x);
         } else {
             const td_noise noise = td_row_noise(row, 0);
             const uint32_t id = td_rank_id(rank, row->flip);
             const td_first first = td_group_first(noise, id / TD_GROUP);
-            const double wait = td_token_wait(noise, first, id);
-            td_sums(row)[(chain - 1) * TD_QUICK_PLACES + place] =
-                td_exponential(chain == 1 ? first.u : wait);
+            td_quick_arrivals()[place] = td_rough_arrival(first.u, td_token_wait(noise, first, id));
         }
     }
     __syncthreads();
 }
 
-struct td_picked {
-    td_rank winner;
-    uint32_t kept;
-};
-
-/* For one warp: the contract's filters on the first k places, and the race. Each lane has `each`
- * places in a row. */
+/* For one warp: the contract's filters on the first k places, and the race on rough scores. Each
+ * lane has `each` places in a row. Returns how many are kept, or 0 if the race is too close. */
 template <int each>
-TD_INLINE td_picked td_pick_winner(const td_plan *plan, const td_row *row, uint32_t k) {
+TD_INLINE uint32_t td_pick_winner(const td_plan *plan, const td_row *row, uint32_t k,
+                                  td_rank *winner) {
     const double heavy = row->settings.min_p * TD_SLACK;
     const uint32_t first = threadIdx.x * each;
-    double weights[each], scores[each], mine = 0;
+    double weights[each], mine = 0;
+    float scores[each], best = 0;
     TD_UNROLL
     for (int i = 0; i < each; i++) {
         const uint32_t place = TD_MIN(first + i, k - 1);
-        const double *times = td_sums(row) + place;
         weights[i] = td_quick_weights()[place];
-        scores[i] = td_quick_scores()[place] / td_arrival(times[0], times[TD_QUICK_PLACES]);
+        scores[i] = __fdividef(td_quick_rough_weights()[place], td_quick_arrivals()[place]);
         if (first + i < k && (plan->order != TD_MIN_P_FIRST || weights[i] >= heavy))
             mine += weights[i];
     }
@@ -161,20 +164,26 @@ TD_INLINE td_picked td_pick_winner(const td_plan *plan, const td_row *row, uint3
     before = threadIdx.x ? before : 0;
     const float top_p = row->settings.top_p;
     const double target = top_p < 1 ? top_p * TD_SLACK * total : INFINITY;
-    double best = -1;
-    int best_place = 0, kept = 0;
+    int kept = 0;
     TD_UNROLL
     for (int i = 0; i < each; i++) {
-        if (first + i < k && weights[i] >= heavy && before < target) {
-            kept = first + i + 1;
-            best_place = scores[i] > best ? first + i : best_place;
-            best = fmax(best, scores[i]);
-        }
+        const bool stays = first + i < k && weights[i] >= heavy && before < target;
+        kept = stays ? first + i + 1 : kept;
+        scores[i] = stays ? scores[i] : 0;
+        best = fmaxf(best, scores[i]);
         before += weights[i];
     }
-    const int64_t bits = (int64_t)td_double_bits(best);
-    const int place = -td_warp_max(bits == td_warp_max(bits) ? -best_place : INT32_MIN + 1);
-    return {td_list(row)[place], (uint32_t)td_warp_max(kept)};
+    const float close = __int_as_float(td_warp_max(__float_as_int(best))) * (float)(1 / TD_DOUBT);
+    int rivals = 0, place = 0;
+    TD_UNROLL
+    for (int i = 0; i < each; i++) {
+        const uint32_t lanes = __ballot_sync(TD_WHOLE_WARP, scores[i] >= close);
+        rivals += __popc(lanes);
+        place = lanes ? td_lowest_bit(lanes) * each + i : place;
+    }
+    *winner = td_list(row)[place];
+    kept = td_warp_max(kept);
+    return rivals == 1 ? kept : 0;
 }
 
 /* Gathers the tokens that reach *floor, which m do unless it is the least value of a candidate.
@@ -202,12 +211,21 @@ TD_INLINE uint32_t td_gather_best(td_row *row, float *floor, uint32_t m, bool cu
     }
 }
 
-TD_INLINE bool td_quick_top_k(const td_plan *plan, td_row *row, float max, bool penalise) {
+TD_INLINE bool td_quick_top_k(const td_plan *plan, td_row *row, bool penalise) {
     uint32_t k = row->greedy ? 1 : (uint32_t)row->settings.top_k;
     const uint32_t m = penalise ? TD_MIN(k + k / 2 + 4, TD_QUICK_K + 8) : k;
     const float least = td_rank_value(td_least_rank(row));
     const bool keep_ties = !row->greedy && plan->ties == TD_TIES_TRANSFORMERS;
-    float floor = m == 1 ? max : fmaxf(td_partition_floor(row, m), least);
+    const float *maxima = row->summary.max;
+    float max, floor = least;
+    if (m == 1 || m > row->groups)
+        max = td_row_max(row);
+    else
+        floor = fmaxf(
+            least, td_floor_of([maxima](uint32_t g) { return maxima[g]; }, row->groups, m, &max));
+    if (td_is_bad(row, max))
+        return false;
+    floor = m == 1 ? max : floor;
     const uint32_t n = td_gather_best(row, &floor, m, !keep_ties && !penalise);
     if (n > TD_QUICK_GATHERED || n == 0)
         return false;
@@ -225,17 +243,21 @@ TD_INLINE bool td_quick_top_k(const td_plan *plan, td_row *row, float max, bool 
         return false;
 
     if (threadIdx.x < TD_WARP) {
-        td_picked picked = {td_list(row)[0], 1};
+        td_rank winner = td_list(row)[0];
+        uint32_t kept = 1;
         if (!row->greedy)
-            picked = k <= 2 * TD_WARP ? td_pick_winner<2>(plan, row, k)
-                                      : td_pick_winner<TD_QUICK_PLACES / TD_WARP>(plan, row, k);
-        if (threadIdx.x == 0) {
-            td_put_token(plan, row, 0, picked.winner);
-            row->found.inside = picked.kept;
-        }
+            kept = k <= 2 * TD_WARP
+                       ? td_pick_winner<2>(plan, row, k, &winner)
+                       : td_pick_winner<TD_QUICK_PLACES / TD_WARP>(plan, row, k, &winner);
+        if (td_leads())
+            row->found.inside = kept;
+        if (td_leads() && kept)
+            td_put_token(plan, row, 0, winner);
     }
+    __syncthreads(); /* the first warp has counted the kept */
+    if (row->found.inside == 0)
+        return false;
     if (plan->reports) {
-        __syncthreads(); /* the first warp has counted the kept */
         td_kept kept = td_candidates(row, max);
         kept.listed = row->found.inside;
         kept.listed_to = kept.range.lo = td_list(row)[kept.listed - 1];

@@ -89,9 +89,17 @@ TD_INLINE int64_t td_team_max(int64_t mine) {
     return td_warp_max(td_exchange<int64_t>(td_warp_max(mine), INT64_MIN));
 }
 
+/* The high word of a rank, and back. */
+TD_INLINE int td_key(float value) {
+    return (int)(td_rank_floor(value) >> 32);
+}
+
+TD_INLINE float td_key_value(int key) {
+    return td_rank_value(key * TD_ONE_VALUE);
+}
+
 TD_INLINE float td_team_max_float(float mine) {
-    int key = (int)(td_rank_floor(mine) >> 32);
-    return td_rank_value(td_warp_max(td_exchange<int>(td_warp_max(key), INT32_MIN)) * TD_ONE_VALUE);
+    return td_key_value(td_warp_max(td_exchange<int>(td_warp_max(td_key(mine)), INT32_MIN)));
 }
 
 TD_INLINE double td_team_sum(double mine) {
@@ -322,13 +330,15 @@ TD_INLINE uint32_t td_queue(td_row *row, const float *values, float floor) {
     return total;
 }
 
-/* td_partition_floor of value_at(0) to value_at(n - 1). Four threads find a partition's max, and
- * then count the partitions that reach it. */
-template <typename Values> TD_INLINE float td_floor_of(Values value_at, uint32_t n, uint32_t m) {
+/* td_partition_floor of value_at(0) to value_at(n - 1), and their max. Four threads find a
+ * partition's max, and then count the partitions that reach it. */
+template <typename Values>
+TD_INLINE float td_floor_of(Values value_at, uint32_t n, uint32_t m, float *max = NULL) {
     const uint32_t part = threadIdx.x % TD_PARTS;
     float *best = (float *)td_near, floor = -INFINITY;
     for (uint32_t p = threadIdx.x / TD_PARTS; p < TD_PARTITIONS; p += blockDim.x / TD_PARTS) {
         float mine = -INFINITY;
+#pragma unroll 5
         for (uint32_t i = p + part * TD_PARTITIONS; i < n; i += TD_PARTS * TD_PARTITIONS)
             mine = fmaxf(mine, value_at(i));
         mine = td_quad_max(TD_WHOLE_WARP, mine);
@@ -336,6 +346,11 @@ template <typename Values> TD_INLINE float td_floor_of(Values value_at, uint32_t
             best[p] = mine;
     }
     __syncthreads();
+    if (max) {
+        const float4 four = ((const float4 *)best)[threadIdx.x % TD_WARP];
+        *max =
+            td_key_value(td_warp_max(td_key(fmaxf(fmaxf(four.x, four.y), fmaxf(four.z, four.w)))));
+    }
     for (uint32_t p = threadIdx.x / TD_PARTS; p < TD_PARTITIONS; p += blockDim.x / TD_PARTS) {
         float mine = best[p], reaching = 0;
         TD_UNROLL

@@ -148,12 +148,12 @@ TD_INLINE void td_choose_route(const td_plan *plan, td_row *row) {
     const td_settings *settings = &row->settings;
     row->fault = td_check_settings(plan, row);
     row->count = row->fault.cause ? 0 : (uint32_t)settings->count;
-    row->groups = row->count ? td_count_groups(row->skew, row->count) : 0;
+    row->groups = row->count ? td_count_groups(plan->vocab_offset, row->count) : 0;
     row->greedy = td_is_greedy(settings);
     row->flip = row->greedy ? TD_LOWEST_ID_FIRST : td_flip_for(plan->ties);
     row->weighed = td_is_weighed(plan, settings);
     row->mass_scale = td_mass_scale(plan, settings);
-    row->races = !td_is_shortlisted(plan, settings) && !row->ids.data && plan->tokens.length > 0;
+    row->races = !td_is_shortlisted(plan, settings) && !plan->ids.type && plan->tokens.length > 0;
 }
 
 TD_INLINE void *td_piece_at(const td_plan *plan, td_piece piece, char *near, char *far) {
