@@ -18,6 +18,20 @@ TD_INLINE bool td_is_common(const td_plan *plan, const td_row *row) {
                             settings->min_p <= 1 && plan->ties != TD_TIES_KEEP));
 }
 
+/* Within 2^-20. In the form ln(1 + u / (1 - u)), E loses no digits at either end. */
+TD_INLINE float td_rough_exponential(double u) {
+    return log1pf(__fdividef((float)u, (float)(1 - u)));
+}
+
+/* A token's arrival time in draw 0. With a rough weight, its score is well within TD_DOUBT. */
+TD_INLINE float td_rough_arrival(const td_row *row, td_rank rank) {
+    const td_noise noise = td_row_noise(row, 0);
+    const uint32_t id = td_rank_id(rank, row->flip);
+    const td_first first = td_group_first(noise, id / TD_GROUP);
+    return td_rough_exponential(first.u) * (1.0f / TD_GROUP) +
+           td_rough_exponential(td_token_wait(noise, first, id));
+}
+
 /* Gathers into td_unsorted, in no order, the tokens that reach their group's floor_of(g), which is
  * a candidate's value. Returns how many there are, and drops those past the shortlist's size; or
  * returns UINT32_MAX, with none gathered, if too many groups have them. */

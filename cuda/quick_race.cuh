@@ -41,16 +41,40 @@ TD_INLINE uint32_t td_gather_hopeful(td_row *row, td_scale scale, float floor, f
     });
 }
 
-TD_INLINE td_rank td_race_gathered(const td_row *row, uint32_t n, td_scale scale, td_rank lo,
-                                   float least) {
-    const td_noise noise = td_row_noise(row, 0);
-    td_entry best = {least, TD_NO_RANK};
+/* Races the gathered tokens from `lo` up on rough scores. The winner is TD_NO_RANK unless it surely
+ * scores `least`. False if the race is too close. */
+TD_INLINE bool td_race_gathered(td_row *row, uint32_t n, td_scale scale, td_rank lo, float least,
+                                td_rank *winner) {
+    float best = 0, second = 0;
+    td_rank mine = TD_NO_RANK;
     TD_SHARE (i, n) {
         const td_rank rank = td_unsorted(row)[i];
-        if (rank >= lo)
-            best = td_enter_alone(best, noise, scale, rank, row->flip);
+        if (rank < lo)
+            continue;
+        const float score =
+            __fdividef(td_rough_weight(scale, td_rank_value(rank)), td_rough_arrival(row, rank));
+        mine = score > best ? rank : mine;
+        second = fmaxf(second, fminf(best, score));
+        best = fmaxf(best, score);
     }
-    return td_winner(best);
+    const float close = td_team_max_float(best) * (float)(1 / TD_DOUBT);
+    *winner = TD_NO_RANK;
+    if (close < least)
+        return true;
+    if (__syncthreads_count(best >= close) > 1)
+        return false;
+    if (best >= close)
+        row->found.range.lo = second >= close ? TD_NO_RANK : mine;
+    __syncthreads();
+    *winner = row->found.range.lo;
+    return *winner != TD_NO_RANK;
+}
+
+/* What ranks before a token weighs at most the rest of the row, which settles the heavy ones. */
+TD_INLINE bool td_is_surely_inside(td_nucleus nucleus, td_rank rank, float total) {
+    const double rest = total * (1 + TD_ROUGH) -
+                        td_rough_weight(nucleus.scale, td_rank_value(rank)) * (1 - TD_ROUGH);
+    return td_judge(0, rest, nucleus.share * total) == TD_INSIDE;
 }
 
 TD_INLINE bool td_quick_race(const td_plan *plan, td_row *row) {
@@ -68,8 +92,10 @@ TD_INLINE bool td_quick_race(const td_plan *plan, td_row *row) {
         td_rank heavy = td_weight_floor(filter, settings->min_p * TD_SLACK);
         lo = TD_MAX(lo, heavy);
     }
-    float least =
-        td_guess_weight(row, scale, td_rank_value(lo), row->weighed && settings->min_p <= 0);
+    /* With masses and no more than 32 terms for a thread, the weight is the row's rough total. */
+    const bool totalled = row->weighed && settings->min_p <= 0 && row->groups <= 32 * blockDim.x;
+    const float weight = td_guess_weight(row, scale, td_rank_value(lo), totalled);
+    float least = weight;
     uint32_t n = 0;
     bool may_rise = true;
     td_rank winner = TD_NO_RANK;
@@ -85,11 +111,13 @@ TD_INLINE bool td_quick_race(const td_plan *plan, td_row *row) {
                 continue;
             }
         }
-        winner = td_race_gathered(row, n, scale, lo, least);
+        if (!td_race_gathered(row, n, scale, lo, least, &winner))
+            return false;
         if (winner == TD_NO_RANK)
             continue;
-        td_verdict verdict =
-            settings->top_p >= 1 ? TD_INSIDE : td_test_nucleus(row, nucleus, winner, false, &total);
+        if (settings->top_p >= 1 || (totalled && td_is_surely_inside(nucleus, winner, weight)))
+            break;
+        td_verdict verdict = td_test_nucleus(row, nucleus, winner, false, &total);
         if (verdict == TD_TOO_CLOSE)
             return false;
         if (verdict == TD_INSIDE)

@@ -25,12 +25,6 @@ TD_INLINE float *td_quick_arrivals(void) {
     return td_quick_rough_weights() + TD_QUICK_PLACES;
 }
 
-/* Within 2^-20. In the form ln(1 + u / (1 - u)), E loses no digits at either end. */
-TD_INLINE float td_rough_arrival(double first, double wait) {
-    return log1pf(__fdividef((float)first, (float)(1 - first))) * (1.0f / TD_GROUP) +
-           log1pf(__fdividef((float)wait, (float)(1 - wait)));
-}
-
 TD_INLINE bool td_has_quick_top_k(const td_plan *plan, const td_row *row) {
     const td_settings *settings = &row->settings;
     return row->greedy || (settings->top_k > 0 && settings->top_k <= TD_QUICK_K &&
@@ -132,10 +126,7 @@ TD_INLINE void td_place_and_score(const td_plan *plan, const td_row *row, uint32
                 scale = td_make_scale(row->logits, max, td_temperature(&row->settings));
             td_quick_rough_weights()[place] = td_rough_weight(scale, x);
         } else {
-            const td_noise noise = td_row_noise(row, 0);
-            const uint32_t id = td_rank_id(rank, row->flip);
-            const td_first first = td_group_first(noise, id / TD_GROUP);
-            td_quick_arrivals()[place] = td_rough_arrival(first.u, td_token_wait(noise, first, id));
+            td_quick_arrivals()[place] = td_rough_arrival(row, rank);
         }
     }
     __syncthreads();

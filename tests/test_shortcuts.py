@@ -1,4 +1,4 @@
-"""Single draws with everyday settings, for which each back end has shortcuts that it may abandon."""
+"""Single draws with everyday settings, for which each back end has shortcuts that can give up."""
 
 import functools
 

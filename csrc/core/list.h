@@ -49,7 +49,7 @@ TD_APART void td_sort_in_place(td_rank *ranks, uint32_t n) {
     for (uint32_t half = 1; half < n; half *= 2) {
         for (uint32_t gap = half; gap > 0; gap /= 2) {
             uint32_t mirror = gap == half ? 2 * gap - 1 : gap;
-            TD_SHARE (pair, (n + 2 * gap - 1) / (2 * gap) * gap) {
+            TD_SHARE (pair, ((n + 2 * gap - 1) & ~(2 * gap - 1)) / 2) {
                 uint32_t first = pair + (pair & ~(gap - 1)), second = first ^ mirror;
                 if (second < n)
                     td_order_pair(ranks, first, second);
