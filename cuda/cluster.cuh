@@ -10,7 +10,7 @@
 #define TD_IN_CLUSTER(work) __trap()
 #endif
 
-/* The cluster's barrier, in two halves. A thread that has exited counts as arrived. */
+/* The cluster's barrier, in two halves. */
 TD_INLINE void td_cluster_arrive(void) {
     TD_IN_CLUSTER(__cluster_barrier_arrive());
 }

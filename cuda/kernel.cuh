@@ -141,6 +141,8 @@ static __global__ void __launch_bounds__(TD_MOST_THREADS)
             td_close(&plan, &row);
         else
             td_finish_in_general(&row);
+        if (clustered)
+            td_cluster_announce(); /* dismisses the blocks that stayed to help */
         number = row.number + (gridDim.x >> grid.split_log2);
         if (number >= plan.row_count)
             return;

@@ -1,7 +1,7 @@
 /* A lean pass for the rough weight of a range that most groups reach, as a broad nucleus does.
  *
  * One multiprocessor reads a row too slowly, so the blocks that summarised a weighed row stay to
- * help: the first hands each an errand, and its exit dismisses them. */
+ * help: the first hands each an errand, and dismisses them by arriving with none. */
 #ifndef TD_CUDA_WEIGH_CUH
 #define TD_CUDA_WEIGH_CUH
 
