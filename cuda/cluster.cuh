@@ -24,7 +24,10 @@ TD_INLINE void td_cluster_announce(void) {
     TD_IN_CLUSTER(__cluster_barrier_arrive_relaxed());
 }
 
+/* Every thread of the cluster takes part, each block as a whole: compute-sanitizer's racecheck
+ * stalls on blocks that wait here while another exits. */
 TD_INLINE void td_cluster_sync(void) {
+    __syncthreads();
     td_cluster_arrive();
     td_cluster_wait();
 }

@@ -115,7 +115,7 @@ static __global__ void __launch_bounds__(TD_MOST_THREADS)
         const td_plan *copy = td_copy_plan(&plan);
         if (threadIdx.x % TD_WARP == 0) {
             td_claims = 0;
-            td_join_weighers(clustered ? 1 << grid.split_log2 : 1);
+            td_my_errand.fine = 0;
             td_attach(&plan, &row, td_near, far);
             row.plan = copy;
         }
@@ -126,6 +126,8 @@ static __global__ void __launch_bounds__(TD_MOST_THREADS)
             td_summarise_slice(grid, &plan, number, slice, far, &row);
         else
             td_open(&plan, number, &row);
+        if (td_leads())
+            td_weighers = clustered && row.weighed ? 1 << grid.split_log2 : 1;
         /* The summary is whole before the finish reads it. */
         if (clustered)
             td_cluster_arrive();
@@ -141,8 +143,7 @@ static __global__ void __launch_bounds__(TD_MOST_THREADS)
             td_close(&plan, &row);
         else
             td_finish_in_general(&row);
-        if (clustered)
-            td_cluster_announce(); /* dismisses the blocks that stayed to help */
+        td_dismiss_weighers();
         number = row.number + (gridDim.x >> grid.split_log2);
         if (number >= plan.row_count)
             return;

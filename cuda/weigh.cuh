@@ -21,14 +21,8 @@ struct td_errand {
 };
 
 static __shared__ td_errand td_my_errand;
-static __shared__ uint32_t td_weighers;
+static __shared__ uint32_t td_weighers; /* the first block and those that stay */
 static __shared__ double td_weighed[TD_WIDEST_CLUSTER];
-
-/* One thread calls it, as the kernel starts. */
-TD_INLINE void td_join_weighers(uint32_t blocks) {
-    td_weighers = blocks;
-    td_my_errand.fine = 0;
-}
 
 template <td_type type, bool logits>
 TD_APART double td_weigh_as(const char *origin, td_stretch groups, td_errand errand) {
@@ -76,8 +70,13 @@ TD_APART void td_help_to_weigh(const td_row *row, uint32_t slice) {
     }
 }
 
+TD_INLINE void td_dismiss_weighers(void) {
+    if (td_weighers > 1)
+        td_cluster_sync();
+}
+
 TD_INLINE double td_weigh_together(const td_row *row, td_errand errand) {
-    const uint32_t blocks = row->weighed ? td_weighers : 1;
+    const uint32_t blocks = td_weighers;
     if (blocks > 1) {
         if (threadIdx.x < blocks)
             *td_in_block(&td_my_errand, threadIdx.x) = errand;
