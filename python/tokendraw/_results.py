@@ -1,7 +1,7 @@
-"""What a call gives back besides plain tokens: a result with logprobs, and two warnings."""
+"""What a call gives back besides plain tokens: two kinds of result, and two warnings."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 
 # csrc/python/results.c fills these fields by name, and does not call __init__.
@@ -26,6 +26,18 @@ class Draw:
     top_logprobs: Any
     support: Any
     entropy: Any
+
+
+class Verified(NamedTuple):
+    """What `verify` returns, as int64 arrays of the input's library and on its device.
+
+    Attributes:
+        tokens: For each sequence the accepted drafts, then one more token, then -1.
+        count: How many of them are tokens; 0 for a bad sequence.
+    """
+
+    tokens: Any
+    count: Any  # type: ignore[assignment]  # hides tuple.count
 
 
 class SeedReuseWarning(UserWarning):
