@@ -1,7 +1,7 @@
 /* Running a request on the CPU. */
 #include "python/request.h"
 
-#include "cpu/pool.h"
+#include "python/pool.h"
 
 /* Work is counted in columns read, of which a core does several in a nanosecond. */
 #define WORK_OF_A_DRAW 1024

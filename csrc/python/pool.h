@@ -1,6 +1,6 @@
 /* The process's pool of helper threads, as a td_parallel. */
-#ifndef TD_CPU_POOL_H
-#define TD_CPU_POOL_H
+#ifndef TD_PYTHON_POOL_H
+#define TD_PYTHON_POOL_H
 
 #include "tokendraw.h"
 

@@ -2,7 +2,7 @@
  * those who did take one. So a helper that is slow to wake never holds a call up. */
 #define _POSIX_C_SOURCE 200809L
 
-#include "cpu/pool.h"
+#include "python/pool.h"
 
 #include <pthread.h>
 #include <sched.h>
