@@ -5,7 +5,6 @@ By default there is code for each generation from sm_75 on. PTX for the newest i
 """
 
 import os
-import re
 import shlex
 import shutil
 import subprocess
@@ -18,30 +17,10 @@ from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 from setuptools.errors import CompileError
 
-OLDEST_ARCH = 75
-INCLUDES = ["-Icsrc", "-Icsrc/include"]
 
-# No fused or reordered arithmetic: the contract fixes the rounding of every edit.
-C_FLAGS = [
-    "-std=c11",
-    "-O3",
-    "-ffp-contract=off",
-    "-fno-math-errno",
-    "-fno-trapping-math",
-    "-fopenmp-simd",
-    "-fvisibility=hidden",
-    "-Wall",
-    "-Wextra",
-]
-# Without exceptions and guarded statics, the objects need no libstdc++.
-NVCC_FLAGS = [
-    "-std=c++17",
-    "-O3",
-    "-fmad=false",
-    "--threads=0",
-    "-Xcompiler=-fPIC,-fvisibility=hidden,-ffp-contract=off",
-    "-Xcompiler=-fno-exceptions,-fno-threadsafe-statics",
-]
+def flags(directory):
+    """The flags that the Makefile uses too."""
+    return shlex.split(Path(directory, "flags.txt").read_text(), comments=True)
 
 
 def find_nvcc():
@@ -50,19 +29,12 @@ def find_nvcc():
     return found and Path(found).resolve()
 
 
-def default_archs(nvcc):
-    """The oldest of each generation, whose code the rest of that generation runs too."""
-    listing = subprocess.check_output([nvcc, "--list-gpu-arch"], text=True)
-    known = sorted(map(int, re.findall(r"compute_(\d+)", listing)), reverse=True)
-    return sorted({arch // 10: arch for arch in known if arch >= OLDEST_ARCH}.values())
-
-
 def arch_flags(nvcc, wanted):
-    if not re.fullmatch(r"[\d\s,;]*", wanted):
-        raise CompileError(f'TOKENDRAW_CUDA_ARCHS is {wanted!r}; give "none", or as in "80 90"')
-    archs = sorted(map(int, re.findall(r"\d+", wanted))) or default_archs(nvcc)
-    flags = [f"-gencode=arch=compute_{arch},code=sm_{arch}" for arch in archs]
-    return [*flags, f"-gencode=arch=compute_{archs[-1]},code=compute_{archs[-1]}"]
+    command = ["sh", "cuda/archs.sh", nvcc, wanted]
+    listing = subprocess.run(command, capture_output=True, text=True, check=False)
+    if listing.returncode:
+        raise CompileError(listing.stderr.strip())
+    return listing.stdout.split()
 
 
 def sources(*patterns):
@@ -88,13 +60,13 @@ class BuildNative(build_ext):
         if wanted not in ("", "none") and not nvcc:
             raise CompileError("TOKENDRAW_CUDA_ARCHS is set, but nvcc is not found; set CUDA_HOME")
 
-        cc = [*self.compiler.compiler_so, *C_FLAGS, *INCLUDES]
+        cc = [*self.compiler.compiler_so, *flags("csrc")]
         binding = [*cc, "-Icuda", f"-DTD_WITH_CUDA={int(bool(nvcc))}"]
         binding += [f"-isystem{path}" for path in (*self.include_dirs, numpy.get_include())]
         jobs, libraries, library_dirs = [], ["m", "pthread"], []
         if nvcc:
             toolkit = nvcc.parent.parent
-            kernels = [str(nvcc), *NVCC_FLAGS, *arch_flags(nvcc, wanted), *INCLUDES]
+            kernels = [str(nvcc), *flags("cuda"), *arch_flags(nvcc, wanted)]
             jobs += [(path, kernels) for path in sources("cuda/*.cu")]
             jobs += [(Path("cuda/runtime.c"), [*cc, f"-isystem{toolkit / 'include'}"])]
             libraries = ["cudart_static", "dl", "rt", *libraries]
