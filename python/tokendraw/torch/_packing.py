@@ -1,0 +1,70 @@
+"""Any keywords as the fixed arguments of an op, so that the ops need no list of them.
+
+Tensors and numbers travel in lists, where the compiler can treat them as inputs. A text, the
+layout, says where each belongs: a Python literal in which every value is a tuple (kind, *parts).
+"""
+
+import ast
+import functools
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+
+SCHEMA = "str layout, Tensor[] tensors, SymInt[] integers, float[] reals"
+CONTAINERS = {"list": list, "tuple": tuple, "dict": dict}
+
+
+def pack(settings: dict[str, Any]) -> tuple[str, list[Any], list[Any], list[Any]]:
+    leaves: dict[str, list[Any]] = {"tensor": [], "integer": [], "real": []}
+    entries = [f"'{name}': {_describe(name, value, leaves)}" for name, value in settings.items()]
+    return "{" + ", ".join(entries) + "}", leaves["tensor"], leaves["integer"], leaves["real"]
+
+
+def _describe(name: str, value: Any, leaves: dict[str, list[Any]]) -> str:
+    if isinstance(value, (bool, str)):
+        return f"('constant', {value!r})"
+    if isinstance(value, (int, torch.SymInt)):
+        if -(2**63) <= value < 2**63:
+            return _leaf("integer", value, leaves)
+        return f"('constant', {value})"
+    if isinstance(value, float):
+        return _leaf("real", value, leaves)
+    if isinstance(value, (torch.Tensor, np.ndarray, np.generic)):
+        return _leaf("tensor", torch.as_tensor(value).detach(), leaves)
+    parts: list[Any]
+    if isinstance(value, Mapping):
+        kind, parts = "dict", list(value.items())
+    elif isinstance(value, (list, tuple, range)):
+        kind, parts = "tuple" if isinstance(value, tuple) else "list", list(value)
+    else:
+        raise TypeError(
+            f"{name} holds a {type(value).__name__}, which an op cannot take; "
+            "pass tensors or numbers, or call the plain function"
+        )
+    return f"('{kind}', " + ", ".join([_describe(name, part, leaves) for part in parts]) + ")"
+
+
+def _leaf(kind: str, value: Any, leaves: dict[str, list[Any]]) -> str:
+    leaves[kind].append(value)
+    return f"('{kind}',)"
+
+
+def unpack(
+    layout: str, tensors: list[Any], integers: list[Any], reals: list[Any]
+) -> dict[str, Any]:
+    leaves = {"tensor": iter(tensors), "integer": iter(integers), "real": iter(reals)}
+    return {name: _build(node, leaves) for name, node in _parse(layout).items()}
+
+
+_parse = functools.lru_cache(maxsize=256)(ast.literal_eval)
+
+
+def _build(node: tuple[Any, ...], leaves: dict[str, Iterator[Any]]) -> Any:
+    kind, *parts = node
+    if kind in leaves:
+        return next(leaves[kind])
+    if kind == "constant":
+        return parts[0]
+    return CONTAINERS[kind]([_build(part, leaves) for part in parts])
