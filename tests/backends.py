@@ -1,4 +1,4 @@
-"""The back ends, each behind the same four functions on NumPy arrays."""
+"""The back ends, each behind the same functions on NumPy arrays."""
 
 import contextlib
 import dataclasses
@@ -11,7 +11,7 @@ import pytest
 
 import tokendraw
 from tokendraw import reference
-from tokendraw._results import Draw
+from tokendraw._results import Draw, Verified
 
 
 def lacks_gpu(reason):
@@ -77,6 +77,8 @@ class Backend:
         if isinstance(result, Draw):
             names = [field.name for field in dataclasses.fields(Draw)]
             return Draw(**{name: self.get(getattr(result, name)) for name in names})
+        if isinstance(result, Verified):
+            return Verified(*map(self.get, result))
         return carrier().download(result)
 
     def call(self, function, rows, *, on_host=(), **settings):
@@ -86,6 +88,10 @@ class Backend:
         settings = {key: x if key in on_host else self.put(x) for key, x in settings.items()}
         module = reference if self.device == "reference" else tokendraw
         return self.get(getattr(module, function)(self.put(rows), **settings))
+
+    def verify(self, drafts, target_logits, draft_probs=None, **settings):
+        operands = {"target_logits": target_logits, "draft_probs": draft_probs}
+        return self.call("verify", np.asarray(drafts), **operands, **settings)
 
     sample = functools.partialmethod(call, "sample")
     sample_logits = functools.partialmethod(call, "sample_logits")

@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 
-from tokendraw._results import Draw
+from tokendraw._results import Draw, Verified
 
 TOLERANCE = 1e-5
 SMALLEST_NORMAL = 2.0**-126
@@ -53,6 +53,12 @@ def assert_same_draw(got, want):
     for name in FIELDS:
         compare = assert_equal if getattr(want, name).dtype == np.int64 else assert_close
         compare(getattr(got, name), getattr(want, name), name)
+
+
+def assert_same_verdict(got, want):
+    assert isinstance(got, Verified)
+    assert_equal(got.tokens, want.tokens)
+    assert_equal(got.count, want.count, "count")
 
 
 def bits(result):

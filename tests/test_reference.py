@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from tokendraw import reference
-from tokendraw.reference import _rules
+from tokendraw.reference import _filters, _rules
 
 DEVIATIONS = 4.5  # a sound sampler would pass with all but one seed in 100,000
 
@@ -27,11 +27,10 @@ def assert_fits(tokens, chances):
     assert abs(deviation) < DEVIATIONS
 
 
-def test_only_four_names_are_public():
+def test_only_five_names_are_public():
     public = sorted(name for name in vars(reference) if not name.startswith("_"))
-    assert (
-        public == reference.__all__ == ["filter_logits", "filter_probs", "sample", "sample_logits"]
-    )
+    assert public == reference.__all__
+    assert public == ["filter_logits", "filter_probs", "sample", "sample_logits", "verify"]
 
 
 def test_chi_square_notices_a_small_skew():
@@ -71,8 +70,9 @@ def test_arrival_times_are_independent_exponentials(pair):
     assert_fits(len(chances) * first + second, np.outer(chances, chances))
 
 
-def test_running_sum_is_compensated():
-    weights = np.concatenate([[1.0], np.full(150_000, 2.0**-54 * 1.9)])
-    sums = _rules.weight_before(weights)
+@pytest.mark.parametrize("heavy", [0, 500], ids=["falling", "unordered"])
+def test_running_sum_is_compensated(heavy):
+    weights = np.insert(np.full(150_000, 2.0**-54 * 1.9), heavy, 1.0)
+    sums = _filters.weight_before(weights)
     for end in itertools.chain(range(3), [1000, 150_000]):
         assert sums[end] == pytest.approx(math.fsum(weights[:end]), rel=2.0**-51, abs=0)

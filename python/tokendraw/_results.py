@@ -37,7 +37,7 @@ class Verified(NamedTuple):
     """
 
     tokens: Any
-    count: Any  # type: ignore[assignment]  # hides tuple.count
+    count: Any
 
 
 class SeedReuseWarning(UserWarning):

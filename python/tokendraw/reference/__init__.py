@@ -1,9 +1,9 @@
-"""The four functions of tokendraw in plain NumPy and float64: slow, and the specification.
+"""The functions of tokendraw in plain NumPy and float64: slow, and the specification.
 
-Every back end returns these tokens. The rules of docs/contract.md are in `_rules`, and they share
+Every back end returns these tokens. The rules of docs/contract.md start in `_rules`, and they share
 no code with the kernels.
 """
 
-from ._functions import filter_logits, filter_probs, sample, sample_logits
+from ._functions import filter_logits, filter_probs, sample, sample_logits, verify
 
-__all__ = ["filter_logits", "filter_probs", "sample", "sample_logits"]
+__all__ = ["filter_logits", "filter_probs", "sample", "sample_logits", "verify"]

@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ._rules import FILTERS, FILTERS_THAT_KEEP_TIES, Integers, Row, Singles
+from ._filters import FILTERS, FILTERS_THAT_KEEP_TIES
+from ._rules import MAX_TOKENS, Integers, Row, Singles
+from ._torch_noise import Stream, TorchNoise
 
 Array = NDArray[Any]
 Shape = tuple[int, ...]
 
-MAX_TOKENS = 2**31
 MAX_ITEMS = 2**24
 MAX_STEP = 2**32 - 1
 INT64_MAX = 2**63 - 1
@@ -44,7 +45,7 @@ def finite(name: str, value: object) -> float:
 
 def positive(name: str, value: object) -> float:
     if (rounded := finite(name, value)) <= 0:
-        raise ValueError(f"{name} is {value}; pass a number above 0 (1 is off)")
+        raise ValueError(f"{name} is {value}; pass a number above 0")
     return rounded
 
 
@@ -67,6 +68,15 @@ def seed_bits(name: str, value: object) -> int:
     return bits % 2**64
 
 
+def settled(seed: Any) -> Any:
+    """The seed, with what None or a NumPy generator stands for drawn."""
+    if hasattr(seed, "initial_seed"):
+        raise TypeError(f"seed is {seed!r}; the reference takes torch's noise as a TorchRNG")
+    if isinstance(seed, np.random.Generator):
+        return seed.integers(2**64, dtype=np.uint64)
+    return secrets.randbits(64) if seed is None else seed
+
+
 def choice(name: str, value: object, choices: Collection[str]) -> str:
     if isinstance(value, str) and value in choices:
         return value
@@ -82,10 +92,21 @@ SETTINGS: dict[str, tuple[float, Callable[[str, object], float]]] = {
     "repetition_penalty": (1.0, positive),
     "frequency_penalty": (0.0, finite),
     "presence_penalty": (0.0, finite),
+    "dry_multiplier": (0.0, finite),
+    "dry_base": (1.75, positive),
+    "dry_allowed_length": (2, whole),
+    "dry_window": (0, whole),
+    "no_repeat_ngram_size": (0, whole),
     "temperature": (1.0, finite),
     "top_k": (0, whole),
     "top_p": (1.0, real),
     "min_p": (0.0, real),
+    "top_n_sigma": (0.0, real),
+    "typical_p": (1.0, real),
+    "epsilon_cutoff": (0.0, real),
+    "eta_cutoff": (0.0, real),
+    "xtc_probability": (0.0, real),
+    "xtc_threshold": (0.1, real),
     "min_keep": (1, within(1)),
     "step": (0, within(0, MAX_STEP)),
     "lane": (0, within(0, MAX_STEP)),
@@ -207,10 +228,11 @@ class Call:
         return Row(
             values=self.values[index][used],
             ids=self.ids[index][used],
-            logits=self.name == "logits",
+            logits=self.name != "probs",
             dense_bias=None if self.dense_bias is None else self.dense_bias[index][used],
             sparse_bias=self.sparse_bias.item(*index),
             history=self.history[index],
+            dry_breakers=self.dry_breakers[index],
             mask=None if self.mask is None else self.mask[index][used],
             bitmask=None if self.bitmask is None else self.bitmask[index],
             order=self.order,
@@ -231,17 +253,28 @@ class Call:
         self.ids = integers("ids", given["ids"])
         if self.ids.shape != shape:
             raise ValueError(f"ids has shape {self.ids.shape}; pass the input's shape, {shape}")
-        used = self.ids[np.arange(columns) < self.count[..., None]]
-        if len(wrong := used[(used < 0) | (used >= MAX_TOKENS)]):
-            raise ValueError(f"ids holds {wrong[0]}; pass ids in [0, 2^31), or a smaller count")
+        self._check_ids(MAX_TOKENS)
+
+    def _check_ids(self, limit: int) -> None:
+        used = self.ids[np.arange(self.ids.shape[-1]) < self.count[..., None]]
+        if len(wrong := used[(used < 0) | (used >= limit)]):
+            raise ValueError(f"ids holds {wrong[0]}; pass ids in [0, {limit}), or a smaller count")
 
     def _read_history(self, given: Mapping[str, Any]) -> None:
-        for key in ("repetition_penalty", "frequency_penalty", "presence_penalty"):
-            if "history" not in given and np.any(self.settings[key] != SETTINGS[key][0]):
+        keys = ("repetition_penalty", "frequency_penalty", "presence_penalty", "dry_multiplier")
+        on = {key: self.settings[key] != SETTINGS[key][0] for key in keys}
+        on["no_repeat_ngram_size"] = self.settings["no_repeat_ngram_size"] > 0
+        for key, rows in on.items():
+            if "history" not in given and np.any(rows):
                 raise ValueError(f"{key} is {given[key]} with no history; pass [] for none yet")
-        self.history = lists("history", padded("history", given.get("history", [])), self.batch)
-        if (length := self.history.shape[-1]) > MAX_ITEMS:
-            raise ValueError(f"history has length {length}; pass at most 2^24 ids for a row")
+        self.history = self._token_lists("history", given)
+        self.dry_breakers = self._token_lists("dry_breakers", given)
+
+    def _token_lists(self, name: str, given: Mapping[str, Any]) -> Integers:
+        tokens = lists(name, padded(name, given.get(name, [])), self.batch)
+        if (length := tokens.shape[-1]) > MAX_ITEMS:
+            raise ValueError(f"{name} has length {length}; pass at most 2^24 ids for a row")
+        return tokens
 
     def _read_bias(self, given: Mapping[str, Any]) -> None:
         bias = given.get("bias", {})
@@ -321,10 +354,39 @@ class Call:
         self.last_step = min(int(np.iinfo(step.dtype).max), MAX_STEP)
 
     def _read_seed(self, given: Mapping[str, Any]) -> None:
-        seed = given["seed"] if "seed" in given else secrets.randbits(64)
-        if isinstance(seed, np.random.Generator):
-            seed = seed.integers(2**64, dtype=np.uint64)
+        seed = settled(given.get("seed"))
+        self.torch_noise: TorchNoise | None = None
+        if isinstance(seed, Stream):
+            self._read_stream(seed, given)
+            seed = 0
         seeds = self.settings["seed"] = setting("seed", seed, seed_bits, self.batch)
         if "lane" not in given:
             sharing = [n if own == 1 else 1 for n, own in zip(self.batch, seeds.shape, strict=True)]
             self.settings["lane"] = np.arange(math.prod(sharing)).astype(object).reshape(sharing)
+
+    def _read_stream(self, stream: Stream, given: Mapping[str, Any]) -> None:
+        refused = [key for key in ("step", "lane", "n") if key in given]
+        if np.any(self.settings["xtc_probability"] > 0):
+            refused.append("xtc_probability")
+        if refused:
+            raise ValueError(
+                f"{refused[0]} is {given[refused[0]]} beside a TorchRNG; "
+                "leave it out, or pass an integer seed"
+            )
+        columns, offset = self.values.shape[-1], int(given.get("vocab_offset", 0))
+        if stream.vocab_size is None and ("ids" in given or offset):
+            name = "vocab_offset" if offset else "ids"
+            raise ValueError(f"{name} is given beside a TorchRNG with no vocab_size; pass it one")
+        vocab_size = stream.vocab_size or columns
+        count = given.get("count", columns)
+        end = offset + (columns if np.ndim(count) else int(count))
+        if "ids" in given:
+            self._check_ids(vocab_size)
+        elif end > vocab_size:
+            raise ValueError(
+                f"vocab_size is {vocab_size}, and with vocab_offset {offset} the columns reach "
+                f"token {end - 1}; pass a TorchRNG with the size of the whole vocabulary"
+            )
+        temperature = given.get("temperature", 1)
+        greedy = np.ndim(temperature) == 0 and real("temperature", temperature) <= 0
+        self.torch_noise = TorchNoise(stream, self.batch, vocab_size, moves=not greedy)

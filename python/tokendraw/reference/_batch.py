@@ -9,7 +9,9 @@ import numpy as np
 from .._results import Draw
 from . import _rules as rules
 from ._arguments import Call, Shape
-from ._rules import Integers, Row, Singles
+from ._edits import edit
+from ._filters import keep
+from ._rules import Doubles, Integers, Row, Singles
 
 
 @dataclass(frozen=True)
@@ -20,33 +22,54 @@ class GoodRow:
     candidates: Integers
     kept: Integers
 
+    @property
+    def weights(self) -> Doubles:
+        """Those of the kept tokens, as the draw takes them."""
+        return rules.weights(self.row, self.edited[self.kept], self.row.divisor)
+
+
+def examine(call: Call, index: Shape, row: Row, place: Shape = ()) -> GoodRow | str:
+    """The row made ready to draw from, or why it is bad. `place` is its position in a sequence."""
+    x = edit(row)
+    candidates = rules.rank(row, x)
+    if call.last_step is not None and row.step >= call.last_step:
+        return f"{at('step', *index)} is {row.step} and cannot advance; go on with another seed"
+    if len(candidates):
+        return GoodRow(index, row, x, candidates, keep(row, x, candidates))
+    return complaint(call.name, (*index, *place), row, x)
+
 
 def good_rows(call: Call) -> Iterator[GoodRow]:
     """Each row that is not bad. A bad one raises, or with `check=False` is passed over."""
     for index in np.ndindex(call.batch):
-        row = call.row(index)
-        x = rules.edit(row)
-        candidates = rules.rank(row, x)
-        if len(candidates) and row.step != call.last_step:
-            yield GoodRow(index, row, x, candidates, rules.keep(row, x, candidates))
+        found = examine(call, index, call.row(index))
+        if isinstance(found, GoodRow):
+            yield found
         elif call.check:
-            raise ValueError(complaint(call, index, row, x))
+            raise ValueError(found)
 
 
-def complaint(call: Call, index: Shape, row: Row, x: Singles) -> str:
-    def at(name: str, *place: int) -> str:
-        return f"{name}[{', '.join(map(str, place))}]" if place else name
+def at(name: str, *place: int) -> str:
+    return f"{name}[{', '.join(map(str, place))}]" if place else name
 
-    if row.step == call.last_step:
-        return f"{at('step', *index)} is {row.step} and cannot advance; go on with another seed"
+
+def complaint(name: str, index: Shape, row: Row, x: Singles) -> str:
     if not len(columns := rules.bad_columns(row, x)):
-        return f"{at(call.name, *index)} has no candidate; leave at least one token possible"
-    found = f"{at(call.name, *index, columns[0])} is {x[columns[0]]}"
+        return f"{at(name, *index)} has no candidate; leave at least one token possible"
+    found = f"{at(name, *index, columns[0])} is {x[columns[0]]}"
     if row.logits:
         return f"{found} after the edits; logits must be finite or -inf"
     if x[columns[0]] < 0:
         return f"{found}; probabilities cannot be negative (for logits, call sample_logits)"
     return f"{found}; probabilities must be finite"
+
+
+def draw(call: Call, good: GoodRow) -> Integers:
+    """The winning column of each draw."""
+    if call.torch_noise is None:
+        return rules.race(good.row, good.kept, good.weights, call.n or 1)
+    times = call.torch_noise.arrival_times(good.index, good.row.ids[good.kept])
+    return good.kept[[np.argmax(good.weights / times)]]
 
 
 def describe(call: Call, good: GoodRow, drawn: Integers, result: Draw) -> None:
@@ -83,12 +106,14 @@ def draw_rows(name: str, arguments: Mapping[str, Any]) -> Any:
         entropy=np.full(call.batch, np.nan, np.float32),
     )
     for good in good_rows(call):
-        drawn = rules.race(good.row, good.edited, good.kept, call.n or 1)
+        drawn = draw(call, good)
         result.tokens[good.index] = good.row.ids[drawn]
         if call.logprobs is not None:
             describe(call, good, drawn, result)
     if call.steps is not None:
         call.steps += result.tokens[..., 0] >= 0
+    if call.torch_noise is not None:
+        call.torch_noise.move_on()
 
     # Indexing with () turns the 0-d array of a single row into a NumPy scalar.
     which = slice(None) if call.n else 0

@@ -1,15 +1,19 @@
-"""The signatures of the four functions. Each hands all its arguments on by name."""
+"""The signatures of the functions. Each hands all its arguments on by name."""
 
 from collections.abc import Mapping, Sequence
+from inspect import signature
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from .._results import Verified
 from ._batch import draw_rows, filter_rows
+from ._torch_noise import Stream
+from ._verify import verify_sequences
 
 Setting: TypeAlias = ArrayLike | None
-Seed: TypeAlias = ArrayLike | np.random.Generator | None
+Seed: TypeAlias = ArrayLike | np.random.Generator | Stream | None
 Tokens: TypeAlias = ArrayLike | None
 Bias: TypeAlias = (
     Mapping[int, float]
@@ -30,6 +34,12 @@ def sample(
     min_keep: Setting = 1,
     order: str = "k-then-p",
     ties: str = "lowest-id",
+    top_n_sigma: Setting = 0.0,
+    typical_p: Setting = 1.0,
+    epsilon_cutoff: Setting = 0.0,
+    eta_cutoff: Setting = 0.0,
+    xtc_probability: Setting = 0.0,
+    xtc_threshold: Setting = 0.1,
     ids: Tokens = None,
     count: Setting = None,
     vocab_offset: int = 0,
@@ -63,10 +73,22 @@ def sample_logits(
     bias: Bias = None,
     mask: ArrayLike | None = None,
     bitmask: ArrayLike | None = None,
+    no_repeat_ngram_size: Setting = 0,
+    dry_multiplier: Setting = 0.0,
+    dry_base: Setting = 1.75,
+    dry_allowed_length: Setting = 2,
+    dry_window: Setting = 0,
+    dry_breakers: Tokens = (),
     min_p: Setting = 0.0,
     min_keep: Setting = 1,
     order: str = "k-then-p",
     ties: str = "lowest-id",
+    top_n_sigma: Setting = 0.0,
+    typical_p: Setting = 1.0,
+    epsilon_cutoff: Setting = 0.0,
+    eta_cutoff: Setting = 0.0,
+    xtc_probability: Setting = 0.0,
+    xtc_threshold: Setting = 0.1,
     ids: Tokens = None,
     count: Setting = None,
     vocab_offset: int = 0,
@@ -92,9 +114,18 @@ def filter_probs(
     min_keep: Setting = 1,
     order: str = "k-then-p",
     ties: str = "lowest-id",
+    top_n_sigma: Setting = 0.0,
+    typical_p: Setting = 1.0,
+    epsilon_cutoff: Setting = 0.0,
+    eta_cutoff: Setting = 0.0,
+    xtc_probability: Setting = 0.0,
+    xtc_threshold: Setting = 0.1,
     ids: Tokens = None,
     count: Setting = None,
     vocab_offset: int = 0,
+    seed: Seed = None,
+    step: Setting = None,
+    lane: Setting = None,
     check: bool | None = None,
 ) -> NDArray[np.float32]:
     """As `tokendraw.filter_probs`: the kept probabilities renormalised, and 0 elsewhere."""
@@ -117,14 +148,48 @@ def filter_logits(
     bias: Bias = None,
     mask: ArrayLike | None = None,
     bitmask: ArrayLike | None = None,
+    no_repeat_ngram_size: Setting = 0,
+    dry_multiplier: Setting = 0.0,
+    dry_base: Setting = 1.75,
+    dry_allowed_length: Setting = 2,
+    dry_window: Setting = 0,
+    dry_breakers: Tokens = (),
     min_p: Setting = 0.0,
     min_keep: Setting = 1,
     order: str = "k-then-p",
     ties: str = "lowest-id",
+    top_n_sigma: Setting = 0.0,
+    typical_p: Setting = 1.0,
+    epsilon_cutoff: Setting = 0.0,
+    eta_cutoff: Setting = 0.0,
+    xtc_probability: Setting = 0.0,
+    xtc_threshold: Setting = 0.1,
     ids: Tokens = None,
     count: Setting = None,
     vocab_offset: int = 0,
+    seed: Seed = None,
+    step: Setting = None,
+    lane: Setting = None,
     check: bool | None = None,
 ) -> NDArray[np.float32]:
     """As `tokendraw.filter_logits`: the kept logits, edited and scaled, and -inf elsewhere."""
     return filter_rows("logits", locals())
+
+
+def verify(
+    draft_tokens: ArrayLike,
+    target_logits: ArrayLike,
+    draft_probs: ArrayLike | None = None,
+    *,
+    seed: Seed = None,
+    step: Setting = 0,
+    advance: bool = False,
+    **settings: Any,
+) -> Verified:
+    """As `tokendraw.verify`: the accepted drafts and one more token, with their count."""
+    refused = {"logits", "n", "logprobs", "logprobs_of", "force_drawn"}
+    for name in settings:
+        if name in refused or name not in signature(sample_logits).parameters:
+            raise TypeError(f"verify takes no keyword {name}; leave it out")
+    settings |= {"seed": seed, "step": step, "advance": advance}
+    return verify_sequences(draft_tokens, target_logits, draft_probs, settings)

@@ -1,7 +1,7 @@
 """The rules of docs/contract.md for one row, in the contract's order and words.
 
-A set of tokens is an array of their columns in rank order, so a filter keeps a prefix of it.
-Edits round to float32 at each operation, and all that follows them is float64.
+Its sections 2 and 4 are in `_edits` and `_filters`. A set of tokens is an array of their columns in
+rank order. Edits round to float32 at each operation, and all that follows them is float64.
 """
 
 from dataclasses import dataclass
@@ -16,20 +16,12 @@ Words = NDArray[np.uint64]
 
 GROUP = 64
 SLACK = 1 - 2.0**-20
+MAX_TOKENS = 2**31
 FLOAT32_MAX = float(np.finfo(np.float32).max)
 SCORES_AT_ONCE = 2**16  # bounds the memory that many draws from one row take
 
-FILTERS = {
-    "k-then-p": ("top-k", "top-p", "min-p"),
-    "joint": ("top-k", "top-p", "min-p"),
-    "min-p-first": ("min-p", "top-k", "top-p"),
-    "temperature-last": ("top-k", "top-p", "min-p"),
-}
-FILTERS_THAT_KEEP_TIES = {
-    "lowest-id": (),
-    "keep": ("top-k", "top-p", "min-p"),
-    "transformers": ("top-k",),
-}
+# Kinds of noise. A race takes two: this one for the groups, and the next for their members.
+PLAIN_RACE, ACCEPTANCE, VERIFYING_RACE, XTC_COIN = 0, 2, 3, 5
 
 
 # 1. Values
@@ -52,6 +44,12 @@ class Row:
     repetition_penalty: float
     frequency_penalty: float
     presence_penalty: float
+    dry_multiplier: float
+    dry_base: float
+    dry_allowed_length: int
+    dry_window: int
+    dry_breakers: Integers
+    no_repeat_ngram_size: int
     mask: NDArray[np.bool_] | None
     bitmask: Integers | None
 
@@ -59,6 +57,12 @@ class Row:
     top_k: int
     top_p: float
     min_p: float
+    top_n_sigma: float
+    typical_p: float
+    epsilon_cutoff: float
+    eta_cutoff: float
+    xtc_probability: float
+    xtc_threshold: float
     min_keep: int
     order: str
     ties: str
@@ -68,6 +72,11 @@ class Row:
     lane: int
 
     @property
+    def positions(self) -> Integers:
+        """Where `history` holds no padding."""
+        return np.flatnonzero(self.history[: max(self.history_length, 0)] >= 0)
+
+    @property
     def greedy(self) -> bool:
         return self.temperature <= 0
 
@@ -75,44 +84,6 @@ class Row:
     def divisor(self) -> float:
         """The temperature that scales what a row reports."""
         return 1.0 if self.greedy else self.temperature
-
-
-# 2. Edits
-
-
-def edit(row: Row) -> Singles:
-    x = row.values.copy()
-
-    if row.dense_bias is not None:
-        x += row.dense_bias
-    biased = np.isin(row.ids, list(row.sparse_bias))
-    x[biased] += np.array([row.sparse_bias[t] for t in row.ids[biased].tolist()], np.float32)
-
-    window = np.flatnonzero(row.history[: max(row.history_length, 0)] >= 0)  # positions
-    if row.penalty_window > 0:
-        window = window[-row.penalty_window :]
-
-    seen = occurrences(row.ids, row.history[window]) > 0
-    r = np.float32(row.repetition_penalty)
-    x[seen] = np.where(x[seen] > 0, x[seen] / r, x[seen] * r)
-
-    c = occurrences(row.ids, row.history[window[window >= row.prompt_length]])
-    frequency, presence = np.float32(row.frequency_penalty), np.float32(row.presence_penalty)
-    x[c > 0] = (x[c > 0] - frequency * c[c > 0].astype(np.float32)) - presence
-
-    if row.mask is not None:
-        x[~row.mask] = -np.inf
-    if row.bitmask is not None:
-        words = np.append(row.bitmask, 0)  # stands for every word past the end
-        word = words[np.minimum(row.ids // 32, len(row.bitmask))]
-        x[(word >> (row.ids % 32)) & 1 == 0] = -np.inf
-    return x
-
-
-def occurrences(ids: Integers, tokens: Integers) -> Integers:
-    """How often each of `ids` occurs in `tokens`."""
-    tokens = np.sort(tokens)
-    return np.searchsorted(tokens, ids, "right") - np.searchsorted(tokens, ids, "left")
 
 
 # 3. Candidates, rank, weight
@@ -144,42 +115,6 @@ def weights(row: Row, ranked: Singles, temperature: float) -> Doubles:
     return ranked.astype(np.float64)
 
 
-# 4. Filters
-
-
-def keep(row: Row, x: Singles, candidates: Integers) -> Integers:
-    if row.greedy:
-        best = candidates[x[candidates] == x[candidates[0]]]
-        return np.array([best[np.argmin(row.ids[best])]])
-
-    ranked = x[candidates]
-    w = weights(row, ranked, 1.0 if row.order == "temperature-last" else row.temperature)
-    size = len(candidates)
-    for name in FILTERS[row.order]:
-        if name == "top-k" and row.top_k > 0:
-            m = row.top_k
-        elif name == "top-p" and row.top_p < 1:
-            z = w.sum() if row.order == "joint" else w[:size].sum()  # NumPy sums pairwise
-            m = int(np.count_nonzero(weight_before(w[:size]) < row.top_p * SLACK * z))
-        elif name == "min-p" and row.min_p > 0:
-            m = int(np.count_nonzero(w[:size] >= row.min_p * SLACK * w[0]))
-        else:
-            continue
-        m = min(max(m, row.min_keep), size)
-        if name in FILTERS_THAT_KEEP_TIES[row.ties]:
-            m = int(np.count_nonzero(ranked[:size] >= ranked[m - 1]))
-        size = m
-    return candidates[:size]
-
-
-def weight_before(w: Doubles) -> Doubles:
-    """For each of some falling weights, the compensated sum of those before it."""
-    sums = np.concatenate(([0.0], np.cumsum(w[:-1])))
-    lost = w[:-1] - np.diff(sums)  # exact, as no term exceeds the sum that it joins
-    sums[1:] += np.cumsum(lost)
-    return sums
-
-
 # 5. The draw
 
 
@@ -195,32 +130,42 @@ def philox(seed: int, counter: tuple[ArrayLike, ...]) -> tuple[Words, Words, Wor
     return c0, c1, c2, c3
 
 
+def uniform(r0: Words, r1: Words) -> Doubles:
+    return (r0 * 2.0**20 + r1 // np.uint64(2**12) + 0.5) / 2.0**52  # exact: 53 bits
+
+
 def exponential(r0: Words, r1: Words) -> Doubles:
-    u = (r0 * 2.0**20 + r1 // np.uint64(2**12) + 0.5) / 2.0**52  # exact: 53 bits
-    return -np.log1p(-u)
+    return -np.log1p(-uniform(r0, r1))
 
 
-def arrival_times(ids: Integers, seed: int, step: int, lane: int, draws: Integers) -> Doubles:
+def coin(row: Row, kind: int) -> float:
+    """u of index 0 and draw 0."""
+    r0, r1, _, _ = philox(row.seed, (0, kind, row.step, row.lane))
+    return float(uniform(r0, r1))
+
+
+def arrival_times(
+    ids: Integers, seed: int, step: int, lane: int, draws: Integers, kind: int = PLAIN_RACE
+) -> Doubles:
     """T(t), with a row for each of `draws` and a column for each of `ids`."""
 
     def words(index: Integers, kind: int) -> tuple[Words, Words, Words, Words]:
         return philox(seed, (index, 256 * draws[:, None] + kind, step, lane))
 
     groups, g = np.unique(ids // GROUP, return_inverse=True)
-    r0, r1, r2, _ = words(groups, kind=0)
+    r0, r1, r2, _ = words(groups, kind)
     first = exponential(r0, r1)[:, g] / GROUP
     leader = r2.astype(np.int64)[:, g] % GROUP
-    r0, r1, _, _ = words(ids, kind=1)
+    r0, r1, _, _ = words(ids, kind + 1)
     return np.where(ids % GROUP == leader, first, first + exponential(r0, r1))
 
 
-def race(row: Row, x: Singles, kept: Integers, n: int) -> Integers:
-    """The winning column of each of n draws."""
-    w = weights(row, x[kept], row.divisor)
+def race(row: Row, columns: Integers, w: Doubles, n: int = 1, kind: int = PLAIN_RACE) -> Integers:
+    """The winner of each of n draws among `columns`, which are in rank order."""
     winners = np.empty(n, np.int64)
-    for draws in np.array_split(np.arange(n), min(n, 1 + n * len(kept) // SCORES_AT_ONCE)):
-        times = arrival_times(row.ids[kept], row.seed, row.step, row.lane, draws)
-        winners[draws] = kept[np.argmax(w / times, axis=1)]
+    for draws in np.array_split(np.arange(n), min(n, 1 + n * len(w) // SCORES_AT_ONCE)):
+        times = arrival_times(row.ids[columns], row.seed, row.step, row.lane, draws, kind)
+        winners[draws] = columns[np.argmax(w / times, axis=1)]
     return winners
 
 

@@ -1,0 +1,48 @@
+"""Section 2 of docs/contract.md: what changes a row of logits before it is ranked."""
+
+import numpy as np
+
+from ._repeats import dry_penalties, ngram_bans
+from ._rules import Integers, Row, Singles
+
+
+def edit(row: Row) -> Singles:
+    x = row.values.copy()
+
+    if row.dense_bias is not None:
+        x += row.dense_bias
+    biased = np.isin(row.ids, list(row.sparse_bias))
+    x[biased] += np.array([row.sparse_bias[t] for t in row.ids[biased].tolist()], np.float32)
+
+    window = row.positions
+    if row.penalty_window > 0:
+        window = window[-row.penalty_window :]
+
+    seen = occurrences(row.ids, row.history[window]) > 0
+    r = np.float32(row.repetition_penalty)
+    x[seen] = np.where(x[seen] > 0, x[seen] / r, x[seen] * r)
+
+    c = occurrences(row.ids, row.history[window[window >= row.prompt_length]])
+    frequency, presence = np.float32(row.frequency_penalty), np.float32(row.presence_penalty)
+    x[c > 0] = (x[c > 0] - frequency * c[c > 0].astype(np.float32)) - presence
+
+    if row.dry_multiplier != 0:
+        tokens, penalties = dry_penalties(row)
+        repeated = np.isin(row.ids, tokens)
+        x[repeated] -= penalties[np.searchsorted(tokens, row.ids[repeated])]
+    if row.no_repeat_ngram_size > 0:
+        x[np.isin(row.ids, ngram_bans(row))] = -np.inf
+
+    if row.mask is not None:
+        x[~row.mask] = -np.inf
+    if row.bitmask is not None:
+        words = np.append(row.bitmask, 0)  # stands for every word past the end
+        word = words[np.minimum(row.ids // 32, len(row.bitmask))]
+        x[(word >> (row.ids % 32)) & 1 == 0] = -np.inf
+    return x
+
+
+def occurrences(ids: Integers, tokens: Integers) -> Integers:
+    """How often each of `ids` occurs in `tokens`."""
+    tokens = np.sort(tokens)
+    return np.searchsorted(tokens, ids, "right") - np.searchsorted(tokens, ids, "left")

@@ -1,0 +1,136 @@
+"""Section 4 of docs/contract.md: which of a row's candidates are kept."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from ._rules import SLACK, XTC_COIN, Doubles, Integers, Row, Singles, coin, log_weights, weights
+
+TYPICAL_MARGIN = 2.0**-20
+
+LAST = ("epsilon", "eta", "xtc")
+FILTERS = {
+    "k-then-p": ("sigma", "top-k", "top-p", "min-p", "typical", *LAST),
+    "joint": ("sigma", "top-k", "top-p", "min-p", "typical", *LAST),
+    "min-p-first": ("sigma", "min-p", "top-k", "top-p", "typical", *LAST),
+    "temperature-last": ("sigma", "top-k", "typical", "top-p", "min-p", *LAST),
+}
+FILTERS_THAT_KEEP_TIES = {
+    "lowest-id": (),
+    "keep": ("sigma", "top-k", "top-p", "min-p", "epsilon", "eta"),
+    "transformers": ("top-k",),
+}
+
+
+@dataclass(frozen=True)
+class Kept:
+    """The tokens that are still kept, in rank order, as the filters weigh them."""
+
+    row: Row
+    x: Singles
+    columns: Integers
+
+    def only(self, part: slice | Integers) -> "Kept":
+        return replace(self, columns=self.columns[part])
+
+    @cached_property
+    def values(self) -> Singles:
+        return self.x[self.columns]
+
+    @property
+    def temperature(self) -> float:
+        return 1.0 if self.row.order == "temperature-last" else self.row.temperature
+
+    @cached_property
+    def w(self) -> Doubles:
+        return weights(self.row, self.values, self.temperature)
+
+    @cached_property
+    def log_w(self) -> Doubles:
+        return log_weights(self.row, self.values, self.temperature)
+
+    @cached_property
+    def p(self) -> Doubles:
+        p: Doubles = self.w / self.w.sum()  # NumPy sums pairwise
+        return p
+
+    @property
+    def mean_log_w(self) -> float:
+        return float(np.sum(self.p * self.log_w))
+
+    @property
+    def entropy(self) -> float:
+        return float(np.log(self.w.sum())) - self.mean_log_w
+
+
+def keep(row: Row, x: Singles, candidates: Integers) -> Integers:
+    if row.greedy:
+        best = candidates[x[candidates] == x[candidates[0]]]
+        return np.array([best[np.argmin(row.ids[best])]])
+
+    kept = everything = Kept(row, x, candidates)
+    for name in FILTERS[row.order]:
+        if name == "typical":
+            kept = typical(row, kept)
+        elif name == "xtc":
+            kept = xtc(row, kept)
+        elif (m := passing(name, row, kept, everything)) is not None:
+            m = min(max(m, row.min_keep), len(kept.columns))
+            if name in FILTERS_THAT_KEEP_TIES[row.ties]:
+                m = int(np.count_nonzero(kept.values >= kept.values[m - 1]))
+            kept = kept.only(slice(m))
+    return kept.columns
+
+
+def passing(name: str, row: Row, kept: Kept, everything: Kept) -> int | None:
+    """m, for a filter that keeps the first tokens in rank; None if the filter is off."""
+    if name == "top-k" and row.top_k > 0:
+        return row.top_k
+    if name == "sigma" and row.top_n_sigma > 0:
+        x = log_weights(row, kept.values, 1.0)
+        below = x[0] - x
+        passes = (below == 0) | (below * SLACK <= row.top_n_sigma * below.std())
+    elif name == "top-p" and row.top_p < 1:
+        z = (everything if row.order == "joint" else kept).w.sum()
+        passes = weight_before(kept.w) < row.top_p * SLACK * z
+    elif name == "min-p" and row.min_p > 0:
+        passes = kept.w >= row.min_p * SLACK * kept.w[0]
+    elif name == "epsilon" and row.epsilon_cutoff > 0:
+        passes = kept.p >= row.epsilon_cutoff * SLACK
+    elif name == "eta" and (eta := row.eta_cutoff) > 0:
+        passes = kept.p >= min(eta, np.sqrt(eta) * np.exp(-kept.entropy)) * SLACK
+    else:
+        return None
+    return int(np.count_nonzero(passes))
+
+
+def typical(row: Row, kept: Kept) -> Kept:
+    if row.typical_p >= 1:
+        return kept
+    deviation = kept.log_w - kept.mean_log_w
+    side, distance = np.sign(deviation), np.abs(deviation)
+    nearest = np.argsort(distance, kind="stable")
+    m = int(np.count_nonzero(weight_before(kept.p[nearest]) < row.typical_p * SLACK))
+    last = nearest[min(max(m, row.min_keep), len(nearest)) - 1]
+    # Logits often differ by exactly the margin, which the rounding of the mean must not upset.
+    from_last = log_weights(row, np.append(kept.values[last], kept.values), kept.temperature)
+    beside = side * (from_last[1:] - from_last[0])
+    further = np.where(side == side[last], beside, distance - distance[last])
+    return kept.only(np.flatnonzero(further <= TYPICAL_MARGIN))
+
+
+def xtc(row: Row, kept: Kept) -> Kept:
+    if row.xtc_probability <= 0 or coin(row, XTC_COIN) >= row.xtc_probability:
+        return kept
+    dropped = max(int(np.count_nonzero(kept.p >= row.xtc_threshold * SLACK)) - 1, 0)
+    return kept.only(slice(dropped, None)) if len(kept.columns) - dropped >= row.min_keep else kept
+
+
+def weight_before(w: Doubles) -> Doubles:
+    """For each weight, the compensated sum of those before it."""
+    sums = np.concatenate(([0.0], np.cumsum(w[:-1])))
+    larger, smaller = np.maximum(sums[:-1], w[:-1]), np.minimum(sums[:-1], w[:-1])
+    lost = smaller - (sums[1:] - larger)  # exactly what each addition rounded away
+    sums[1:] += np.cumsum(lost)
+    return sums
