@@ -225,7 +225,9 @@ def test_generators(torch_side, torch):
 def test_return_valid(side):
     probs = np.stack([np.eye(8)[5], np.zeros(8), np.full(8, np.nan)]).astype(np.float32)
     for name, filters, more, _ in CASES:
-        if name.endswith("probs") and (len(filters) < 2 or more == JOINT):
+        if name.endswith("probs"):
+            if side.module is not ours and name.startswith("min_p"):
+                continue  # FlashInfer's min-p calls a row of zeros valid
             tokens, valid = side(name, probs, *filters, **more, return_valid=True)
             assert (tokens.dtype, valid.dtype) == (np.int32, bool)
             assert (name, tokens.tolist(), valid.tolist()) == (name, [5, 0, 0], [1, 0, 0])
@@ -236,8 +238,10 @@ def test_check_nan(side):
         rows = rows_for(name, 2)
         assert side(name, rows, *filters, check_nan=True).shape == (2,)
         rows[1] = np.nan
+        # With top-k first, FlashInfer looks only at what top-k has kept.
+        more = JOINT if side.module is not ours and len(filters) == 2 else {}
         with pytest.raises(ValueError, match="contains NaN"):
-            side(name, rows, *filters, check_nan=True)
+            side(name, rows, *filters, **more, check_nan=True)
 
 
 @pytest.mark.parametrize(

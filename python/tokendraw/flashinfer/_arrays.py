@@ -49,6 +49,9 @@ class JaxArrays(Arrays):
     def buffer(self, length: int, dtype: Any) -> None:
         return None
 
+    def arange(self, length: int) -> Any:
+        return self.module.arange(length, device=next(iter(self.like.devices())))
+
 
 class TorchArrays(Arrays):
     module_name = "torch"

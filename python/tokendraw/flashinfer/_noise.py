@@ -5,9 +5,9 @@ An offset has 64 bits and a step 32, so the offset goes into the seed, and the s
 
 import sys
 import threading
+from numbers import Integral
 from typing import Any
 
-from .._convert import as_integer
 from . import _arrays
 
 # Odd, so that one seed's offsets all differ; large, so that nearby seeds and offsets never meet.
@@ -22,10 +22,8 @@ def keywords(
     """`increment` is how far FlashInfer moves a CUDA generator's offset for this call."""
     if seed is None or offset is None:  # FlashInfer ignores one without the other
         return {"seed": _from_generator(library, increment, generator), "step": 0}
-    numbers = as_integer(seed), as_integer(offset)
-    is_array = getattr(seed, "ndim", 0) or getattr(offset, "ndim", 0)
-    if not is_array and numbers[0] is not None and numbers[1] is not None:
-        return {"seed": numbers[0] + numbers[1] * OFFSET_STRIDE, "step": 0}
+    if isinstance(seed, Integral) and isinstance(offset, Integral):
+        return {"seed": int(seed) + int(offset) * OFFSET_STRIDE, "step": 0}
     seeds = _words("seed", seed, batch) + _words("offset", offset, batch) * OFFSET_STRIDE
     # As in FlashInfer, rows with equal seeds still differ by their place in the batch.
     return {"seed": seeds, "step": 0, "lane": library.arange(batch) if len(seeds) > 1 else None}
