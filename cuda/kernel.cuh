@@ -98,6 +98,10 @@ TD_INLINE void td_summarise_slice(const td_grid &grid, const td_plan *plan, uint
     const uint32_t end = TD_MIN(start + grid.slice_groups, row->groups);
     td_summarise_rest(row, to, {TD_MIN(whole.start, end), TD_MAX(whole.start, whole.end)}, start,
                       end);
+    /* Masses make every patched group need mending, which the blocks of a cluster share. Each
+     * builds the patches for itself, so those must lie in its own memory. */
+    if (clustered && row->weighed && td_needs_patches(plan, row) && !plan->layout.far)
+        td_patch_part(row, to, {start, end});
     if (row->races)
         td_time_groups(row, to.bound, 0, start, end);
 }

@@ -4,6 +4,7 @@
 #define TD_MOST_DEVICES 256
 #define TD_PORTABLE_SPLIT_LOG2 3 /* clusters of 8 blocks run on every GPU that has clusters */
 #define TD_THREADS 512           /* with the limits below, the fastest of those tried on an H200 */
+#define TD_SHORT_ROW 1024        /* groups; likewise */
 #define TD_ALIGNMENT 256
 
 /* Two blocks on a multiprocessor must leave it a cache for the loads that are in flight. */
@@ -89,9 +90,13 @@ static void share_rows(const td_device &device, td_launch *launch) {
            rows * launch->threads > room / 2)
         launch->threads /= 2;
 
+    /* Between short rows, more and smaller blocks hide one another's finishes better. */
+    if (launch->threads == TD_THREADS && groups <= TD_SHORT_ROW && rows * TD_THREADS > room)
+        launch->threads /= 2;
+
     /* Passes over a long history or a whole row want all the threads that one block can have. */
     const bool laborious =
-        plan->history.length > 8 * TD_THREADS || plan->constants.top_k > plan->list_size;
+        plan->history.length > 8 * TD_THREADS || plan->constants.top_k > TD_THREADS;
     if (laborious && rows <= (uint64_t)device.multiprocessors &&
         groups * TD_PARTS > TD_MOST_THREADS)
         launch->threads = TD_MOST_THREADS;

@@ -59,10 +59,11 @@ template <typename Floor> TD_INLINE uint32_t td_gather_quickly(td_row *row, Floo
     TD_EACH_QUEUED (g, row, queued) {
         float buffer[TD_SPAN];
         const float *span = td_read_span(row, g, buffer);
-        TD_EACH_BIT (j, td_reach(span, floor_of(g))) {
-            uint32_t at = td_claim(NULL);
+        const td_bits bits = td_reach(span, floor_of(g));
+        uint32_t at = bits ? atomicAdd(&td_claims, __popc(bits)) : 0;
+        TD_EACH_BIT (j, bits) {
             if (at < room)
-                to[at] = td_rank_of(td_pick(span, j), first_id + td_slot(g, j), flip);
+                to[at++] = td_rank_of(td_pick(span, j), first_id + td_slot(g, j), flip);
         }
     }
     return td_team_claimed(NULL);

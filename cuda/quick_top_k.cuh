@@ -10,7 +10,7 @@
 #define TD_QUICK_K (TD_PARTITIONS * 3 / 4)
 #define TD_QUICK_GATHERED 384 /* placing them takes the square of this */
 #define TD_QUICK_PLACES 128
-#define TD_QUICK_SLOTS 1024
+#define TD_QUICK_CELLS 1024
 
 /* These lie in the shortlist's first half, after its places. */
 TD_INLINE double *td_quick_weights(void) {
@@ -35,56 +35,34 @@ TD_INLINE bool td_has_quick_top_k(const td_plan *plan, const td_row *row) {
  * the whole history. Only the kept set can be reported, since the summary never has them. */
 TD_INLINE bool td_penalties_can_wait(const td_plan *plan, const td_row *row) {
     return plan->history.length && !plan->bias_ids.length && td_penalties_lower(&row->settings) &&
-           (!plan->reports || plan->logprobs_of == TD_OF_KEPT) && row->list_size >= TD_QUICK_SLOTS;
+           (!plan->reports || plan->logprobs_of == TD_OF_KEPT) && row->list_size >= TD_QUICK_CELLS;
 }
 
-template <td_type type>
-TD_INLINE void td_count_window(td_patch *patches, td_view history, td_stretch window,
-                               int64_t prompt_length) {
-    for (uint32_t start = window.start + threadIdx.x; start < window.end; start += 4 * blockDim.x) {
-        int64_t ids[4];
-        TD_UNROLL
-        for (int i = 0; i < 4; i++) {
-            const char *item = td_item(&history, TD_MIN(start + i * blockDim.x, window.end - 1));
-            ids[i] = td_load_integer(item, type == TD_NONE ? history.type : type);
-        }
-        TD_UNROLL
-        for (int i = 0; i < 4; i++) {
-            const uint32_t at = start + i * blockDim.x;
-            if (at >= window.end || !td_is_token_id(ids[i]))
-                continue;
-            td_patch *patch = &patches[td_find_patch(patches, TD_QUICK_SLOTS - 1, ids[i])];
-            if (patch->tag) {
-                atomicOr(&patch->marks, TD_SEEN);
-                atomicAdd(&patch->marks, at >= prompt_length);
-            }
-        }
-    }
+TD_INLINE void td_count_if_gathered(td_table marks, int64_t id, bool occurs) {
+    if (!td_is_token_id(id))
+        return;
+    td_cell *cell = td_find_cell(marks, id);
+    if (cell->tag)
+        td_mark_seen(&cell->word, occurs);
 }
 
 /* Applies the penalties to the n gathered tokens, and returns their best value. */
 TD_APART float td_penalise_gathered(td_row *row, uint32_t n) {
-    const td_view history = td_view_of(row, &row->plan->history);
-    const td_stretch window = td_window(row, history);
-    td_patch *patches = (td_patch *)td_near;
+    const td_window window = td_penalty_window(row);
+    const td_table marks = {(td_cell *)td_near, TD_QUICK_CELLS - 1};
     td_rank *ranks = td_unsorted(row);
     const uint32_t flip = row->flip;
-    TD_SHARE (slot, TD_QUICK_SLOTS)
-        patches[slot] = {0, 0};
-    __syncthreads();
+    td_clear_table(marks);
     TD_SHARE (i, n)
-        td_claim_patch(patches, TD_QUICK_SLOTS - 1, td_rank_id(ranks[i], flip));
+        td_claim_cell(marks, td_rank_id(ranks[i], flip));
     __syncthreads();
-    if (history.type == TD_INT64)
-        td_count_window<TD_INT64>(patches, history, window, row->settings.prompt_length);
-    else
-        td_count_window<TD_NONE>(patches, history, window, row->settings.prompt_length);
+    TD_WALK(window, td_count_if_gathered(marks, id, at >= window.prompt_length));
     __syncthreads();
     float max = -INFINITY;
     TD_SHARE (i, n) {
         uint32_t id = td_rank_id(ranks[i], flip);
-        uint32_t marks = patches[td_find_patch(patches, TD_QUICK_SLOTS - 1, id)].marks;
-        float x = td_penalise(&row->settings, marks, td_rank_value(ranks[i]));
+        float x =
+            td_penalise(&row->settings, td_find_cell(marks, id)->word, td_rank_value(ranks[i]));
         ranks[i] = td_rank_of(x, id, flip);
         max = fmaxf(max, x);
     }
@@ -202,6 +180,18 @@ TD_INLINE uint32_t td_gather_best(td_row *row, float *floor, uint32_t m, bool cu
     }
 }
 
+/* A row with few groups deals out its tokens. A bad group's stand as +inf. */
+TD_INLINE float td_floor_of_tokens(const td_row *row, uint32_t m, float *max) {
+    const td_view input = row->input;
+    const float *maxima = row->summary.max;
+    const uint32_t skew = row->skew;
+    auto value_at = [=](uint32_t column) {
+        const float x = td_load_float(td_item(&input, column), input.type);
+        return maxima[(column + skew) / TD_GROUP] > FLT_MAX ? INFINITY : x;
+    };
+    return td_floor_of(value_at, row->count, m, max);
+}
+
 TD_INLINE bool td_quick_top_k(const td_plan *plan, td_row *row, bool penalise) {
     uint32_t k = row->greedy ? 1 : (uint32_t)row->settings.top_k;
     const uint32_t m = penalise ? TD_MIN(k + k / 2 + 4, TD_QUICK_K + 8) : k;
@@ -209,7 +199,9 @@ TD_INLINE bool td_quick_top_k(const td_plan *plan, td_row *row, bool penalise) {
     const bool keep_ties = !row->greedy && plan->ties == TD_TIES_TRANSFORMERS;
     const float *maxima = row->summary.max;
     float max, floor = least;
-    if (m == 1 || m > row->groups)
+    if (m > 1 && row->groups < 2 * m && !row->edited)
+        floor = fmaxf(least, td_floor_of_tokens(row, m, &max));
+    else if (m == 1 || m > row->groups)
         max = td_row_max(row);
     else
         floor = fmaxf(

@@ -164,6 +164,10 @@ TD_INLINE void td_atomic_or(uint32_t *word, uint32_t bits) {
     atomicOr(word, bits);
 }
 
+TD_INLINE void td_atomic_max(uint32_t *word, uint32_t value) {
+    atomicMax(word, value);
+}
+
 TD_INLINE void td_atomic_store(float *word, float value) {
     atomicExch(word, value);
 }
@@ -304,10 +308,6 @@ TD_INLINE float td_pick(const float *span, int j) {
 
 TD_INLINE int td_lowest_bit(td_bits bits) {
     return __ffs(bits) - 1;
-}
-
-TD_INLINE int td_count_bits(td_bits bits) {
-    return __popc(bits);
 }
 
 TD_INLINE td_rank *td_list(const td_row *) {

@@ -241,19 +241,20 @@ void td_lay_out(td_plan *plan, size_t near_limit, uint32_t far) {
     /* The summary is read in whole spans, so it is padded to whole groups of its own. */
     size_t groups =
         round_up(td_count_groups(plan->vocab_offset, (uint32_t)plan->input.length), TD_GROUP);
-    int64_t entries = plan->history.length + plan->bias_ids.length;
-    if (!present(&plan->ids))
-        entries = TD_MIN(entries, plan->input.length);
-    size_t slots = entries ? td_patch_slots(entries) : 0;
+    const size_t columns = (size_t)plan->input.length;
+    const size_t patches = TD_MIN((size_t)(plan->history.length + plan->bias_ids.length), columns);
     const size_t sizes[TD_PIECE_COUNT] = {
         [TD_PIECE_LIST] = plan->list_size * (sizeof(int64_t) + sizeof(double)),
-        [TD_PIECE_QUEUE] = groups * sizeof(uint32_t),
+        [TD_PIECE_QUEUE] = TD_MAX(groups, TD_BINS) * sizeof(uint32_t),
         [TD_PIECE_MAX] = groups * sizeof(float),
         [TD_PIECE_MASS] = groups * sizeof(float),
         [TD_PIECE_BOUND] = groups * sizeof(float),
-        [TD_PIECE_TOUCHED] = entries ? groups * sizeof(uint64_t) : 0,
-        [TD_PIECE_PATCHES] = slots * sizeof(td_patch),
-        [TD_PIECE_BIASES] = plan->bias_ids.length ? slots * sizeof(float) : 0,
+        [TD_PIECE_TOUCHED] = patches ? groups * sizeof(uint64_t) : 0,
+        [TD_PIECE_STARTS] = patches ? groups * sizeof(uint32_t) : 0,
+        [TD_PIECE_MARKS] = patches * sizeof(uint32_t),
+        [TD_PIECE_BIASES] = plan->bias_ids.length ? patches * sizeof(float) : 0,
+        [TD_PIECE_CELLS] =
+            patches && present(&plan->ids) ? td_table_cells(columns) * sizeof(td_cell) : 0,
     };
     td_layout *layout = &plan->layout;
     layout->near_bytes = layout->far_bytes = 0;

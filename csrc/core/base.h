@@ -38,6 +38,18 @@
 
 #define TD_GROUP 64 /* tokens that share a first arrival, and an entry of the summary */
 
+TD_RULE uint32_t td_count_ones(uint64_t bits) {
+#ifdef __CUDA_ARCH__
+    return __popcll(bits);
+#else
+    /* Compilers turn this into one instruction where there is one, and it needs no libgcc. */
+    bits -= bits >> 1 & UINT64_C(0x5555555555555555);
+    bits = (bits & UINT64_C(0x3333333333333333)) + (bits >> 2 & UINT64_C(0x3333333333333333));
+    bits = (bits + (bits >> 4)) & UINT64_C(0x0f0f0f0f0f0f0f0f);
+    return (uint32_t)(bits * UINT64_C(0x0101010101010101) >> 56);
+#endif
+}
+
 TD_RULE uint32_t td_float_bits(float x) {
     uint32_t bits;
     memcpy(&bits, &x, sizeof bits);

@@ -1,38 +1,35 @@
-/* The contract's edits of one logit, and the table that says which tokens get them. */
+/* The contract's edits of one logit, and the patches that say which tokens get them. */
 #ifndef TD_CORE_EDITS_H
 #define TD_CORE_EDITS_H
 
 #include "core/team.h"
 
-#define TD_SEEN UINT32_C(0x80000000)   /* the token is in the window */
-#define TD_BIASED UINT32_C(0x40000000) /* and has an entry in the sparse bias */
+/* A patch's marks: two flags, and how often its token occurs after the prompt. */
+#define TD_IN_PROMPT UINT32_C(0x80000000)
+#define TD_BIASED UINT32_C(0x40000000)
 #define TD_OCCURRENCES (TD_BIASED - 1)
 
-/* Where the search for a token's patch starts; it goes on through the following slots. */
-TD_INLINE uint32_t td_patch_home(uint32_t mask, uint32_t id) {
-    return (uint32_t)(((uint64_t)(id * UINT32_C(0x9E3779B9)) * ((uint64_t)mask + 1)) >> 32);
+TD_INLINE void td_mark_seen(uint32_t *marks, bool occurs) {
+    if (occurs)
+        td_atomic_add(marks, 1);
+    else
+        td_atomic_or(marks, TD_IN_PROMPT);
 }
 
-/* The slot of a token's patch, or an empty one. */
-TD_INLINE uint32_t td_find_patch(const td_patch *patches, uint32_t mask, uint32_t id) {
-    uint32_t slot = td_patch_home(mask, id);
-    while (patches[slot].tag != id + 1 && patches[slot].tag != 0)
-        slot = (slot + 1) & mask;
-    return slot;
+TD_INLINE uint64_t td_touched_in(const td_patches *patches, uint32_t g) {
+    return td_load_bits((const char *)&patches->touched[2 * g], 8);
 }
 
-/* The slot of a token's patch, which is made if there is none. */
-TD_INLINE uint32_t td_claim_patch(td_patch *patches, uint32_t mask, uint32_t id) {
-    for (uint32_t slot = td_patch_home(mask, id);; slot = (slot + 1) & mask) {
-        uint32_t held = td_atomic_fill(&patches[slot].tag, id + 1);
-        if ((held == 0) | (held == id + 1))
-            return slot;
-    }
+/* The number of a touched slot's patch. */
+TD_INLINE uint32_t td_patch_at(const td_patches *patches, uint32_t slot) {
+    const uint32_t g = slot / TD_GROUP;
+    const uint64_t before = (UINT64_C(1) << slot % TD_GROUP) - 1;
+    return patches->starts[g] + td_count_ones(td_touched_in(patches, g) & before);
 }
 
 /* Every operation rounds to float32: the build never fuses them. */
 TD_INLINE float td_penalise(const td_settings *settings, uint32_t marks, float x) {
-    if (marks & TD_SEEN)
+    if (marks & (TD_IN_PROMPT | TD_OCCURRENCES))
         x = x > 0 ? x / settings->repetition_penalty : x * settings->repetition_penalty;
     if (marks & TD_OCCURRENCES) {
         float count = (float)(marks & TD_OCCURRENCES);
@@ -41,10 +38,10 @@ TD_INLINE float td_penalise(const td_settings *settings, uint32_t marks, float x
     return x;
 }
 
-TD_INLINE float td_apply_patch(const td_row *row, uint32_t id, float x) {
-    uint32_t slot = td_find_patch(row->patches, row->patch_mask, id);
-    uint32_t marks = row->patches[slot].marks;
-    return td_penalise(&row->settings, marks, marks & TD_BIASED ? x + row->biases[slot] : x);
+TD_INLINE float td_apply_patch(const td_row *row, uint32_t slot, float x) {
+    const td_patches *patches = &row->patches;
+    const uint32_t patch = td_patch_at(patches, slot), marks = patches->marks[patch];
+    return td_penalise(&row->settings, marks, marks & TD_BIASED ? x + patches->biases[patch] : x);
 }
 
 /* Whether the penalties never raise a logit. */

@@ -62,11 +62,6 @@ TD_APART void td_finish_bad_row(td_row *row, float max) {
         td_raise_flag(plan->any_bad);
 }
 
-TD_INLINE bool td_needs_patches(const td_plan *plan, const td_row *row) {
-    return plan->edits && (plan->history.length || plan->bias_ids.length) && row->count &&
-           !row->patch_mask;
-}
-
 TD_INLINE bool td_is_bad(const td_row *row, float max) {
     return max > FLT_MAX || max <= row->blank;
 }

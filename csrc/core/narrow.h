@@ -71,7 +71,7 @@ TD_INLINE void td_tally_bits(const td_row *row, uint32_t g, const float *span, t
                              td_range range, const td_scale *scale, td_histogram *histogram) {
 #if TD_LANES > 1 /* a whole span in vectors costs what a few tokens cost alone */
     double weights[TD_SPAN];
-    bool dense = scale && td_count_bits(bits) > TD_SPAN / 4;
+    bool dense = scale && td_count_ones(bits) > TD_SPAN / 4;
     for (int j = 0; j < (dense ? TD_SPAN : 0); j++)
         weights[j] = td_weight(*scale, span[j]);
 #else

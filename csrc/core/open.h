@@ -81,8 +81,7 @@ TD_INLINE td_fault td_check_settings(const td_plan *plan, const td_row *row) {
 TD_INLINE void td_drop_edits(td_row *row) {
     row->bias.data = row->mask.data = NULL;
     row->bitmask.type = TD_NONE;
-    row->patch_mask = 0;
-    row->edited = false;
+    row->patched = row->edited = false;
 }
 
 /* All that does not depend on the settings. */
@@ -174,9 +173,13 @@ TD_INLINE void td_attach(const td_plan *plan, td_row *row, char *near, char *far
     row->list_size = plan->list_size;
     row->summary = td_summary_at(plan, near, far);
     row->queue = (uint32_t *)td_piece_at(plan, TD_PIECE_QUEUE, near, far);
-    row->touched = (uint32_t *)td_piece_at(plan, TD_PIECE_TOUCHED, near, far);
-    row->patches = (td_patch *)td_piece_at(plan, TD_PIECE_PATCHES, near, far);
-    row->biases = (float *)td_piece_at(plan, TD_PIECE_BIASES, near, far);
+    if (!plan->edits)
+        return;
+    row->patches.touched = (uint32_t *)td_piece_at(plan, TD_PIECE_TOUCHED, near, far);
+    row->patches.starts = (uint32_t *)td_piece_at(plan, TD_PIECE_STARTS, near, far);
+    row->patches.marks = (uint32_t *)td_piece_at(plan, TD_PIECE_MARKS, near, far);
+    row->patches.biases = (float *)td_piece_at(plan, TD_PIECE_BIASES, near, far);
+    row->cells = (td_cell *)td_piece_at(plan, TD_PIECE_CELLS, near, far);
 }
 
 /* A row with a refused setting opens with no columns and its fault set. */

@@ -1,149 +1,165 @@
-/* Builds a row's table of patches from its history and sparse bias, and mends the summary, which
- * was made without them. A group to mend is marked by an infinite mass. */
+/* Builds a row's patches from its history and sparse bias, and mends the summary, which was made
+ * without them. One walk through the ids touches their slots, which numbers the patches, and a
+ * second fills them in. */
 #ifndef TD_CORE_PATCHES_H
 #define TD_CORE_PATCHES_H
 
-#include "core/open.h"
+#include "core/history.h"
 #include "core/summary.h"
+#include "core/table.h"
 
-/* What adding a patch reads, in a form that a loop can hold in registers. */
+#define TD_NO_SLOT UINT32_MAX
+
+/* What the walks read, in a form that a loop can hold in registers. */
 typedef struct td_patcher {
-    td_patch *patches;
-    uint32_t *touched;
+    td_patches patches;
     td_summary summary;
     td_view input;
-    uint32_t mask, offset, skew, count;
-    bool by_ids;
-    bool lazy; /* a patch only lowers, so it changes the summary only if it hits a group's max */
+    td_table columns; /* of the row's `ids`; it has no cells where there are none */
+    uint32_t offset, skew, count;
+    /* A patch only lowers, and the summary has no masses. So a group needs mending only if its max
+     * is touched, which an infinite mass marks. */
+    bool lazy;
 } td_patcher;
 
-/* Returns the slot of the token's patch, or UINT32_MAX if the id names no column. */
-TD_INLINE uint32_t td_add_patch(const td_patcher *to, int64_t id, uint32_t flags, uint32_t times) {
-    if (to->by_ids ? !td_is_token_id(id) : (uint64_t)id - to->offset >= to->count)
-        return UINT32_MAX;
-    uint32_t slot = td_claim_patch(to->patches, to->mask, (uint32_t)id);
-    td_atomic_or(&to->patches[slot].marks, flags);
-    td_atomic_add(&to->patches[slot].marks, times);
-    if (!to->by_ids) {
-        uint32_t column = (uint32_t)id - to->offset, at = column + to->skew, g = at / TD_GROUP;
-        td_atomic_or(&to->touched[at / 32], UINT32_C(1) << at % 32);
-        if (!to->lazy ||
-            td_load_float(td_item(&to->input, column), to->input.type) == to->summary.max[g])
-            td_atomic_store(&to->summary.mass[g], INFINITY);
-    }
-    return slot;
-}
-
-/* The position at which the window starts, in a history of `length` entries. */
-TD_APART uint32_t td_window_start(td_view history, uint32_t length, int64_t window) {
-    for (uint32_t end = length; end > 0; end -= TD_MIN(end, td_members())) {
-        int64_t position = (int64_t)end - 1 - td_member();
-        bool real =
-            position >= 0 && td_load_integer(td_item(&history, position), history.type) >= 0;
-        double found = 0, later = td_team_scan(real, &found);
-        if (found >= (double)window)
-            return (uint32_t)td_team_max(real && later + 1 == (double)window ? position : 0);
-        window -= (int64_t)found;
-    }
-    return 0;
-}
-
-/* The positions of the history that the penalties see. */
-TD_INLINE td_stretch td_window(const td_row *row, td_view history) {
-    const td_settings *settings = &row->settings;
-    td_stretch window = {0, 0};
-    if (td_penalties_are_on(settings))
-        window.end = TD_MIN(TD_MAX(settings->history_length, 0), row->plan->history.length);
-    if (settings->penalty_window > 0 && settings->penalty_window < window.end)
-        window.start = td_window_start(history, window.end, settings->penalty_window);
-    return window;
-}
-
-/* With the types constants, the loop has no branch on them. */
-TD_INLINE void td_add_window(td_patcher to, td_view history, td_type id_type, td_type input_type,
-                             td_stretch window, int64_t prompt_length) {
-    to.input.type = input_type;
-    for (uint32_t at = window.start + td_member(); at < window.end; at += td_members())
-        td_add_patch(&to, td_load_integer(td_item(&history, at), id_type), TD_SEEN,
-                     at >= prompt_length);
-}
-
-TD_INLINE void td_add_sparse_bias(const td_row *row, td_patcher to) {
-    td_view ids = td_view_of(row, &row->plan->bias_ids);
-    td_view values = td_view_of(row, &row->plan->bias_values);
-    to.lazy = false;
-    TD_SHARE (i, (uint32_t)row->plan->bias_ids.length) {
-        uint32_t slot =
-            td_add_patch(&to, td_load_integer(td_item(&ids, i), ids.type), TD_BIASED, 0);
-        if (slot != UINT32_MAX)
-            td_atomic_store(&row->biases[slot], td_load_float(td_item(&values, i), values.type));
-    }
-}
-
-/* With `ids` a token's column is unknown, so each column looks its token up. */
-TD_INLINE void td_touch_listed(td_row *row) {
+/* Of an id that is listed twice, the last column counts. */
+TD_APART td_table td_index_ids(const td_row *row) {
+    const td_table table = {row->cells, (uint32_t)(td_table_cells(row->count) - 1)};
+    td_clear_table(table);
     TD_SHARE (column, row->count) {
-        if (row->patches[td_find_patch(row->patches, row->patch_mask, td_token(row, column))].tag ==
-            0)
-            continue;
-        td_atomic_or(&row->touched[column / 32], UINT32_C(1) << column % 32);
-        td_atomic_store(&row->summary.mass[column / TD_GROUP], INFINITY);
+        int64_t id = td_listed_id(row, column);
+        if (td_is_token_id(id))
+            td_atomic_max(&td_claim_cell(table, (uint32_t)id)->word, column + 1);
     }
-    td_team_sync();
+    return table;
 }
 
-TD_INLINE td_patcher td_clear_patches(td_row *row, int64_t entries) {
-    const bool by_ids = row->ids.data != NULL;
-    const uint32_t slots = td_patch_slots(by_ids ? entries : TD_MIN(entries, row->count));
+TD_INLINE td_patcher td_start_patches(const td_row *row) {
+    const bool lazy = !row->weighed && !row->bias.data && !row->plan->bias_ids.length &&
+                      td_penalties_lower(&row->settings);
+    td_patcher to = {row->patches, row->summary, row->input, {NULL, 0}, row->first_id + row->skew,
+                     row->skew,    row->count,   lazy};
     const uint32_t groups = row->groups;
-    const bool lazy = !row->weighed && !row->bias.data && td_penalties_lower(&row->settings);
-    td_patcher to = {
-        row->patches, row->touched, row->summary, row->input, slots - 1, row->first_id + row->skew,
-        row->skew,    row->count,   by_ids,       lazy};
-    const td_patch empty = {0, 0};
-    TD_SHARE (slot, slots)
-        to.patches[slot] = empty;
+    if (row->ids.data)
+        to.columns = td_index_ids(row);
     TD_SHARE (word, 2 * groups)
-        to.touched[word] = 0;
-    if (!row->weighed) {
+        to.patches.touched[word] = 0;
+    if (lazy) {
         TD_SHARE (g, groups)
             to.summary.mass[g] = 0;
     }
     td_team_sync();
-    if (td_leads()) {
-        row->patch_mask = to.mask;
-        row->edited = true;
-    }
     return to;
 }
 
-/* Summarises the marked groups again. */
-TD_INLINE void td_mend_summary(td_row *row) {
-    td_summariser how = td_make_summariser(row, row->summary);
-    uint32_t queued = td_queue(row, row->summary.mass, INFINITY);
-    TD_EACH_QUEUED (g, row, queued)
-        td_summarise_group(row, how, g);
+/* The next four are a member's own. An id that names no column is passed over. */
+
+TD_INLINE uint32_t td_slot_named(const td_patcher *to, int64_t id) {
+    if (to->columns.cells)
+        return td_is_token_id(id) ? td_find_cell(to->columns, (uint32_t)id)->word - 1 : TD_NO_SLOT;
+    return (uint64_t)id - to->offset < to->count ? (uint32_t)id - to->offset + to->skew
+                                                 : TD_NO_SLOT;
+}
+
+TD_INLINE void td_touch(const td_patcher *to, int64_t id) {
+    const uint32_t slot = td_slot_named(to, id), g = slot / TD_GROUP;
+    if (slot == TD_NO_SLOT)
+        return;
+    td_atomic_or(&to->patches.touched[slot / 32], UINT32_C(1) << slot % 32);
+    if (to->lazy &&
+        td_load_float(td_item(&to->input, slot - to->skew), to->input.type) == to->summary.max[g])
+        td_atomic_store(&to->summary.mass[g], INFINITY);
+}
+
+/* The number of a touched id's patch, or TD_NO_SLOT. The id is looked at anew, since another stream
+ * or thread may have changed it. */
+TD_INLINE uint32_t td_patch_named(const td_patcher *to, int64_t id) {
+    const uint32_t slot = td_slot_named(to, id);
+    if (slot == TD_NO_SLOT || !(to->patches.touched[slot / 32] >> slot % 32 & 1))
+        return TD_NO_SLOT;
+    return td_patch_at(&to->patches, slot);
+}
+
+TD_INLINE void td_count_entry(const td_patcher *to, int64_t id, bool occurs) {
+    const uint32_t patch = td_patch_named(to, id);
+    if (patch != TD_NO_SLOT)
+        td_mark_seen(&to->patches.marks[patch], occurs);
+}
+
+/* Between the walks. */
+TD_INLINE void td_number_patches(const td_row *row, td_patcher to) {
+    const td_stretch stretch = td_my_stretch(row->groups);
+    uint32_t next = 0;
+    double total = 0;
+    td_team_sync(); /* all slots are touched */
+    if (td_members() > 1) {
+        for (uint32_t g = stretch.start; g < stretch.end; g++)
+            next += td_count_ones(td_touched_in(&to.patches, g));
+        next = (uint32_t)td_team_scan(next, &total);
+    }
+    for (uint32_t g = stretch.start; g < stretch.end; g++) {
+        to.patches.starts[g] = next;
+        next += td_count_ones(td_touched_in(&to.patches, g));
+    }
+    TD_SHARE (patch, td_members() > 1 ? (uint32_t)total : next)
+        to.patches.marks[patch] = 0;
     td_team_sync();
 }
 
-TD_APART void td_patch_row(td_row *row) {
-    const td_settings *settings = &row->settings;
-    const td_view history = td_view_of(row, &row->plan->history);
-    const td_stretch window = td_window(row, history);
-    int64_t entries = window.end - window.start + row->plan->bias_ids.length;
-    if (entries == 0)
+/* After the walks. */
+TD_INLINE void td_mend_summary(td_row *row, bool lazy, td_summary to, td_stretch groups) {
+    if (td_leads())
+        row->patched = row->edited = true;
+    td_team_sync();
+    if (lazy) {
+        td_summarise_marked(row, row->summary.mass, INFINITY);
+        return;
+    }
+    const td_summariser how = td_make_summariser(row, to);
+    for (uint32_t g = groups.start + td_member() / TD_PARTS; g < groups.end;
+         g += td_members() / TD_PARTS) {
+        if (td_touched_in(&row->patches, g))
+            td_summarise_group(row, how, g);
+    }
+    td_team_sync();
+}
+
+TD_INLINE void td_add_bias(const td_patcher *to, int64_t id, const td_view *values, uint32_t at) {
+    const uint32_t patch = td_patch_named(to, id);
+    if (patch == TD_NO_SLOT)
+        return;
+    td_atomic_or(&to->patches.marks[patch], TD_BIASED);
+    td_atomic_store(&to->patches.biases[patch], td_load_float(td_item(values, at), values->type));
+}
+
+/* Of the summary, mends `groups` alone, which must be all unless the row is weighed. */
+TD_APART void td_patch_part(td_row *row, td_summary summary, td_stretch groups) {
+    const td_window window = td_penalty_window(row);
+    const td_view bias_ids = td_view_of(row, &row->plan->bias_ids);
+    const td_view bias_values = td_view_of(row, &row->plan->bias_values);
+    const uint32_t biased = (uint32_t)row->plan->bias_ids.length;
+    if (window.start == window.end && biased == 0)
         return;
 
-    td_patcher to = td_clear_patches(row, entries);
-    if (history.type == TD_INT64 && to.input.type == TD_FLOAT32)
-        td_add_window(to, history, TD_INT64, TD_FLOAT32, window, settings->prompt_length);
-    else
-        td_add_window(to, history, history.type, to.input.type, window, settings->prompt_length);
-    td_add_sparse_bias(row, to);
-    td_team_sync();
-    if (to.by_ids)
-        td_touch_listed(row);
-    td_mend_summary(row);
+    const td_patcher to = td_start_patches(row);
+    TD_WALK(window, td_touch(&to, id));
+    TD_SHARE (i, biased)
+        td_touch(&to, td_id_at(&bias_ids, i));
+    td_number_patches(row, to);
+    TD_WALK(window, td_count_entry(&to, id, at >= window.prompt_length));
+    TD_SHARE (i, biased)
+        td_add_bias(&to, td_id_at(&bias_ids, i), &bias_values, i);
+    td_mend_summary(row, to.lazy, summary, groups);
+}
+
+TD_INLINE void td_patch_row(td_row *row) {
+    const td_stretch all = {0, row->groups};
+    td_patch_part(row, row->summary, all);
+}
+
+TD_INLINE bool td_needs_patches(const td_plan *plan, const td_row *row) {
+    return plan->edits && (plan->history.length || plan->bias_ids.length) && row->count &&
+           !row->patched;
 }
 
 #endif

@@ -20,8 +20,10 @@ typedef enum td_piece {
     TD_PIECE_MASS,
     TD_PIECE_BOUND,
     TD_PIECE_TOUCHED,
-    TD_PIECE_PATCHES,
+    TD_PIECE_STARTS,
+    TD_PIECE_MARKS,
     TD_PIECE_BIASES,
+    TD_PIECE_CELLS,
     TD_PIECE_COUNT
 } td_piece;
 
@@ -57,18 +59,18 @@ typedef struct td_plan {
     td_array logprob, top_ids, top_logprobs, support, entropy, filtered;
 } td_plan;
 
-/* What a history and a sparse bias do to one token. */
-typedef struct td_patch {
-    uint32_t tag;   /* the token id plus 1; 0 in an empty slot */
-    uint32_t marks; /* its count after the prompt, and TD_SEEN and TD_BIASED */
-} td_patch;
+/* One place in a hash table. */
+typedef struct td_cell {
+    uint32_t tag; /* the token id plus 1; 0 while the cell is empty */
+    uint32_t word;
+} td_cell;
 
-/* Slots for a table of patches that stays at most half full. */
-TD_RULE uint32_t td_patch_slots(int64_t entries) {
-    uint32_t slots = 64;
-    while (slots < 2 * entries && slots < UINT32_C(1) << 31)
-        slots *= 2;
-    return slots;
+/* Cells for a table that stays at most half full. */
+TD_RULE uint64_t td_table_cells(uint64_t entries) {
+    uint64_t cells = 64;
+    while (cells < 2 * entries)
+        cells *= 2;
+    return cells;
 }
 
 TD_RULE uint32_t td_count_groups(uint32_t vocab_offset, uint32_t columns) {

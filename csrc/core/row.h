@@ -20,6 +20,19 @@ typedef struct td_summary {
     float *bound; /* the group's earliest arrival, and then the most that it can score */
 } td_summary;
 
+/* What a history and a sparse bias do to the tokens that they name, in the order of slots. */
+typedef struct td_patches {
+    uint32_t *touched; /* a bit for each slot that has a patch */
+    uint32_t *starts;  /* for each group, the number of its first patch */
+    uint32_t *marks;   /* for each patch */
+    float *biases;
+} td_patches;
+
+typedef struct td_table {
+    td_cell *cells;
+    uint32_t mask; /* their number less 1 */
+} td_table;
+
 /* A range of ranks known to hold a cut, and how much lies above it and in it. */
 typedef struct td_bracket {
     td_range range;
@@ -44,6 +57,7 @@ typedef struct td_row {
     float blank; /* what a banned token and an empty slot hold */
     bool logits, greedy, exact;
     bool edited;      /* reading a span takes more than loading it */
+    bool patched;     /* `patches` is filled in */
     bool weighed;     /* the summary has masses */
     bool races;       /* the draw is likely to need the groups' earliest arrivals */
     float mass_scale; /* log2(e) over the temperature that the filters see */
@@ -54,10 +68,8 @@ typedef struct td_row {
     uint32_t list_size;
     td_bracket found; /* from the member that finds a cut to the rest */
 
-    uint32_t patch_mask; /* slots in `patches` less 1; 0 while there are none */
-    td_patch *patches;
-    float *biases;     /* by slot of `patches` */
-    uint32_t *touched; /* a bit for each slot of the row that may have a patch */
+    td_patches patches;
+    td_cell *cells; /* room for a table of `ids` */
 } td_row;
 
 #endif

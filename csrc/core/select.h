@@ -43,11 +43,6 @@ TD_INLINE td_kept td_cut(const td_row *row, td_kept kept, td_rank lo) {
     return kept;
 }
 
-/* How many may be gathered for m before a finer floor pays. */
-TD_INLINE uint64_t td_generous(uint32_t m) {
-    return TD_MAX((uint64_t)m + m / 4, TD_SORT_BY_COUNTING);
-}
-
 /* A rank that m of the queued groups, or of the ranks in the list, reach, and at most `most`;
  * range.lo if there are too few. */
 TD_APART td_rank td_floor_among(td_row *row, td_source source, uint32_t n, td_range range,
@@ -72,8 +67,11 @@ TD_INLINE uint32_t td_queue_best(td_row *row, td_range *range, uint32_t m) {
         range->lo = TD_MAX(range->lo, floor);
     }
     uint32_t queued = td_queue_reaching(row, range->lo);
-    if (queued > 3 * (uint64_t)m + 8 || (m > TD_SORT_BY_COUNTING && queued > td_generous(m)))
-        range->lo = td_floor_among(row, TD_FROM_SUMMARY, queued, *range, m, m + m / 8 + 4);
+    if (queued > 3 * (uint64_t)m + 8 || (m > TD_SORT_BY_COUNTING && queued > (uint64_t)m + m / 8)) {
+        range->lo = td_floor_among(row, TD_FROM_SUMMARY, queued, *range, m, m + m / 32 + 8);
+        if (td_members() > 1) /* members that share a warp would wait for one another's groups */
+            queued = td_queue_reaching(row, range->lo);
+    }
     return queued;
 }
 
@@ -97,26 +95,12 @@ TD_APART td_rank td_select_in_row(td_row *row, td_range range, uint32_t m) {
     return td_floor_among(row, TD_FROM_LIST, TD_MIN(n, row->list_size), bracket.range, m, 0);
 }
 
-/* Leaves in td_unsorted few more than the best m of a range that gave n, and raises range->lo to
- * match. Returns how many. */
-TD_APART uint32_t td_thin_out(td_row *row, td_range *range, uint32_t n, uint32_t m) {
-    td_rank *list = td_list(row), *unsorted = td_unsorted(row);
-    const uint32_t room = row->list_size;
-    if (n > room) {
-        range->lo = td_select_in_row(row, *range, m);
-        n = td_gather_range(row, *range, unsorted, room);
-        return TD_MIN(n, room); /* more only if an id is listed many times */
-    }
-    TD_SHARE (i, n)
-        list[i] = unsorted[i];
-    const td_rank lo = range->lo = td_floor_among(row, TD_FROM_LIST, n, *range, m, m + m / 8 + 8);
-    uint32_t claims = 0;
-    td_team_sync(); /* the histogram has been read */
-    TD_SHARE (i, n) {
-        if (list[i] >= lo)
-            unsorted[td_claim(&claims)] = list[i];
-    }
-    return td_team_claimed(&claims);
+/* For a range that overflows the shortlist: raises range->lo to its m-th token, and gathers again.
+ */
+TD_APART uint32_t td_gather_fewer(td_row *row, td_range *range, uint32_t m) {
+    range->lo = td_select_in_row(row, *range, m);
+    uint32_t n = td_gather_range(row, *range, td_unsorted(row), row->list_size);
+    return TD_MIN(n, row->list_size); /* more only if an id is listed many times */
 }
 
 /* Lists the best m that are kept, or all if there are fewer. m is at most row->list_size. */
@@ -127,10 +111,10 @@ TD_INLINE td_kept td_list_best(td_row *row, td_kept kept, uint32_t m) {
     td_team_sync(); /* members may still be searching the old list */
     uint32_t queued = td_queue_best(row, &range, m);
     uint32_t n = td_gather(row, queued, range, td_unsorted(row), row->list_size);
-    if (n > TD_MIN(td_generous(m), row->list_size)) {
-        td_range thinned = range; /* a copy, which lets `range` stay in registers */
-        n = td_thin_out(row, &thinned, n, m);
-        range = thinned;
+    if (n > row->list_size) {
+        td_range fewer = range; /* a copy, which lets `range` stay in registers */
+        n = td_gather_fewer(row, &fewer, m);
+        range = fewer;
     }
     td_sort(row, n);
     kept.listed = n;

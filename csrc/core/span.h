@@ -166,9 +166,10 @@ TD_APART void td_read_edited(const td_row *row, uint32_t g, float *span) {
         TD_EACH_VEC (j)
             td_vec_store(span + j, td_vec_load(span + j) + td_vec_load(bias + j));
     }
-    if (row->patch_mask) {
-        TD_EACH_BIT (j, td_my_bits(row->touched[2 * g], row->touched[2 * g + 1]))
-            span[j] = td_apply_patch(row, td_token(row, td_slot(g, j)), span[j]);
+    if (row->patched) {
+        const uint32_t *touched = &row->patches.touched[2 * g];
+        TD_EACH_BIT (j, td_my_bits(touched[0], touched[1]))
+            span[j] = td_apply_patch(row, td_slot(g, j), span[j]);
     }
     if (row->mask.data || row->bitmask.type != TD_NONE)
         td_keep(td_allowed(row, g), span, row->blank, span);

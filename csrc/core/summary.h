@@ -74,6 +74,15 @@ TD_INLINE void td_summarise_rest(const td_row *row, td_summary to, td_stretch do
         td_summarise(row, to, done.end, end);
 }
 
+/* Summarises again the groups whose entry in `values` reaches `floor`. */
+TD_APART void td_summarise_marked(td_row *row, const float *values, float floor) {
+    td_summariser how = td_make_summariser(row, row->summary);
+    uint32_t queued = td_queue(row, values, floor);
+    TD_EACH_QUEUED (g, row, queued)
+        td_summarise_group(row, how, g);
+    td_team_sync();
+}
+
 /* The row's best value: +inf if it has a bad one, and row->blank if it has no candidate. */
 TD_INLINE float td_row_max(const td_row *row) {
     const float *max = row->summary.max;

@@ -66,7 +66,7 @@ TD_INLINE td_totals td_survey(const td_row *row, uint32_t queued, td_range range
         totals.mass += td_vec_fold_sum(mass);
         if (whole) {
             totals.moment += td_vec_fold_sum(moment);
-            totals.count += td_count_bits(bits);
+            totals.count += td_count_ones(bits);
         }
     }
     totals.mass = td_team_sum(totals.mass);

@@ -36,6 +36,7 @@ TD_INLINE uint32_t td_team_claimed(const uint32_t *claims);
 TD_INLINE uint32_t td_atomic_add(uint32_t *word, uint32_t n);
 TD_INLINE uint32_t td_atomic_fill(uint32_t *word, uint32_t value); /* only if it holds 0 */
 TD_INLINE void td_atomic_or(uint32_t *word, uint32_t bits);
+TD_INLINE void td_atomic_max(uint32_t *word, uint32_t value);
 TD_INLINE void td_atomic_store(float *word, float value);
 /* Sets to 1 a word that other teams may be setting too. */
 TD_INLINE void td_raise_flag(int32_t *flag);
@@ -53,7 +54,6 @@ TD_INLINE float td_span_max(const float *span, bool logits);
 /* span[j], for a j that is not a constant. */
 TD_INLINE float td_pick(const float *span, int j);
 TD_INLINE int td_lowest_bit(td_bits bits);
-TD_INLINE int td_count_bits(td_bits bits);
 
 TD_INLINE td_rank *td_list(const td_row *row);
 /* Queues, in order, the groups whose entry in `values` reaches `floor`. Returns how many. */

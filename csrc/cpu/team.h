@@ -85,6 +85,10 @@ TD_INLINE uint32_t td_atomic_fill(uint32_t *word, uint32_t value) {
     return held;
 }
 
+TD_INLINE void td_atomic_max(uint32_t *word, uint32_t value) {
+    *word = TD_MAX(*word, value);
+}
+
 TD_INLINE void td_atomic_store(float *word, float value) {
     *word = value;
 }
@@ -157,10 +161,6 @@ TD_INLINE int td_lowest_bit(td_bits bits) {
     return __builtin_ctzll(bits);
 }
 
-TD_INLINE int td_count_bits(td_bits bits) {
-    return __builtin_popcountll(bits);
-}
-
 TD_INLINE td_rank *td_list(const td_row *row) {
     return (td_rank *)row->near;
 }
@@ -203,11 +203,11 @@ TD_INLINE float td_partition_floor(td_row *row, uint32_t m) {
     for (int start = 0; start < TD_PARTITIONS; start += TD_SPAN) {
         for (td_bits untried = TD_WHOLE_SPAN; untried;) {
             float guess = best[start + td_lowest_bit(untried)];
-            int reaching = 0;
+            uint32_t reaching = 0;
             for (int from = 0; from < TD_PARTITIONS; from += TD_SPAN)
-                reaching += td_count_bits(td_reach(best + from, guess));
-            floor = reaching >= (int)m ? TD_MAX(floor, guess) : floor;
-            too_high = reaching >= (int)m ? too_high : TD_MIN(too_high, guess);
+                reaching += td_count_ones(td_reach(best + from, guess));
+            floor = reaching >= m ? TD_MAX(floor, guess) : floor;
+            too_high = reaching >= m ? too_high : TD_MIN(too_high, guess);
             float above = td_rank_value(td_rank_floor(floor) + TD_ONE_VALUE);
             untried &= td_reach(best + start, above) & ~td_reach(best + start, too_high);
         }
