@@ -1,4 +1,4 @@
-/* The one kernel: a row's summary, then its finish.
+/* The kernel: a row's summary, then its finish.
  *
  * `split` blocks share a row. Each summarises a slice of its groups, and the first then finishes
  * the row. In a cluster they write into that block's shared memory. Without clusters the
@@ -62,7 +62,7 @@ TD_INLINE void td_open_aside(const td_plan *plan, uint32_t number, td_row *row) 
  * to read that way. So a call that is sure to need them gets a copy. For one warp. */
 TD_INLINE const td_plan *td_copy_plan(const td_plan *plan) {
     static __shared__ td_plan copy;
-    if (!plan->edits && !plan->reports)
+    if (!plan->edits && !plan->reports && !plan->research && !plan->verify && !plan->noise)
         return plan;
     TD_UNROLL
     for (uint32_t start = 0; start < sizeof copy / sizeof(uint64_t); start += TD_WARP) {
@@ -91,7 +91,8 @@ TD_INLINE void td_summarise_slice(const td_grid &grid, const td_plan *plan, uint
     }
     if (clustered)
         td_cluster_wait(); /* the first block has started, so its memory exists */
-    const td_summary to = td_summary_at(plan, clustered ? td_in_block(td_near, 0) : td_near, far);
+    char *near = clustered ? td_in_block(td_near, 0) : td_near;
+    const td_summary to = td_summary_at(plan, near, far);
     td_run_stream(row, stream, to, whole);
     if (grid.early.origin)
         __syncthreads(); /* the row is open */
@@ -102,6 +103,11 @@ TD_INLINE void td_summarise_slice(const td_grid &grid, const td_plan *plan, uint
      * builds the patches for itself, so those must lie in its own memory. */
     if (clustered && row->weighed && td_needs_patches(plan, row) && !plan->layout.far)
         td_patch_part(row, to, {start, end});
+    if (row->judges) {
+        const double sum = td_sum_draft_probs(row, start, end);
+        if (td_leads())
+            ((double *)td_piece_at(plan, TD_PIECE_DRAFT_SUMS, near, far))[slice] = sum;
+    }
     if (row->races)
         td_time_groups(row, to.bound, 0, start, end);
 }
@@ -153,6 +159,13 @@ static __global__ void __launch_bounds__(TD_MOST_THREADS)
             return;
         __syncthreads(); /* all are done with this row before the next is opened */
     }
+}
+
+/* After td_kernel, with a thread for each speculative sequence. */
+static __global__ void td_settle_kernel(const __grid_constant__ td_plan plan) {
+    const uint64_t number = (uint64_t)(blockIdx.x * blockDim.x + threadIdx.x) * plan.rows[0];
+    if (number < plan.row_count && !td_settle_sequence(&plan, (uint32_t)number) && plan.any_bad)
+        td_raise_flag(plan.any_bad);
 }
 
 #endif

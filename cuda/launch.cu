@@ -10,7 +10,8 @@
 /* Two blocks on a multiprocessor must leave it a cache for the loads that are in flight. */
 #define TD_NEAR_WHEN_SHARING (80 * 1024)
 
-#define TD_SUMMARY_PIECES (1u << TD_PIECE_MAX | 1u << TD_PIECE_MASS | 1u << TD_PIECE_BOUND)
+#define TD_SUMMARY_PIECES \
+    (1u << TD_PIECE_MAX | 1u << TD_PIECE_MASS | 1u << TD_PIECE_BOUND | 1u << TD_PIECE_DRAFT_SUMS)
 
 struct td_device {
     int multiprocessors, threads; /* that one multiprocessor holds of this kernel */
@@ -95,8 +96,7 @@ static void share_rows(const td_device &device, td_launch *launch) {
         launch->threads /= 2;
 
     /* Passes over a long history or a whole row want all the threads that one block can have. */
-    const bool laborious =
-        plan->history.length > 8 * TD_THREADS || plan->constants.top_k > TD_THREADS;
+    const bool laborious = plan->remembered > 8 * TD_THREADS || plan->constants.top_k > TD_THREADS;
     if (laborious && rows <= (uint64_t)device.multiprocessors &&
         groups * TD_PARTS > TD_MOST_THREADS)
         launch->threads = TD_MOST_THREADS;
@@ -111,6 +111,7 @@ static void share_rows(const td_device &device, td_launch *launch) {
         launch->grid.split_log2++;
     launch->grid.slice_groups =
         (groups + (1u << launch->grid.split_log2) - 1) >> launch->grid.split_log2;
+    plan->slices = 1u << launch->grid.split_log2;
     launch->two_phases =
         launch->grid.split_log2 > 0 && (!device.clusters || plan->routes & TD_ROUTE_NO_CLUSTERS);
 
@@ -132,8 +133,8 @@ static void plan_early_stream(td_launch *launch) {
     const td_plan *plan = &launch->plan;
     const td_array *input = &plan->input;
     td_grid *grid = &launch->grid;
-    const uint32_t filters = 1u << TD_SETTING_top_k | 1u << TD_SETTING_top_p;
-    uint32_t needed = 1u << TD_SETTING_count | 1u << TD_SETTING_temperature;
+    const uint32_t filters = TD_BIT(top_k) | TD_BIT(top_p);
+    uint32_t needed = TD_BIT(count) | TD_BIT(temperature) | TD_RESEARCH;
     td_settings settings = plan->constants;
     /* Masses that no row needs cost a split row less than waiting to know. */
     if (grid->split_log2 == 0)
@@ -187,6 +188,15 @@ static bool enqueue(td_launch *launch, td_phase phase, cudaStream_t stream) {
     return !cudaLaunchKernelExC(&config, (const void *)td_kernel, arguments);
 }
 
+static bool enqueue_settling(td_plan *plan, cudaStream_t stream) {
+    cudaLaunchConfig_t config = {};
+    config.blockDim = TD_WARP;
+    config.gridDim = (plan->row_count / plan->rows[0] + TD_WARP - 1) / TD_WARP;
+    config.stream = stream;
+    void *arguments[] = {plan};
+    return !cudaLaunchKernelExC(&config, (const void *)td_settle_kernel, arguments);
+}
+
 td_status td_cuda_workspace(const td_call *call, size_t *bytes) {
     td_launch launch;
     td_status status = prepare(call, &launch);
@@ -206,5 +216,7 @@ td_status td_cuda_run(const td_call *call, void *workspace, size_t bytes, void *
     bool enqueued = launch.two_phases
                         ? enqueue(&launch, TD_SUMMARISE, on) && enqueue(&launch, TD_FINISH, on)
                         : enqueue(&launch, TD_BOTH, on);
+    if (enqueued && launch.plan.verify)
+        enqueued = enqueue_settling(&launch.plan, on);
     return enqueued ? TD_OK : TD_CUDA_FAILED;
 }

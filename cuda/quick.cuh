@@ -14,8 +14,9 @@
 TD_INLINE bool td_is_common(const td_plan *plan, const td_row *row) {
     const td_settings *settings = &row->settings;
     return plan->tokens.length == 1 && !row->ids.data && !row->exact &&
-           (row->greedy || (settings->min_keep == 1 && settings->top_p > 0 &&
-                            settings->min_p <= 1 && plan->ties != TD_TIES_KEEP));
+           (row->greedy ||
+            (settings->min_keep == 1 && settings->top_p > 0 && settings->min_p <= 1 &&
+             plan->ties != TD_TIES_KEEP && !(plan->research && td_research_is_on(settings))));
 }
 
 /* Within 2^-20. In the form ln(1 + u / (1 - u)), E loses no digits at either end. */
@@ -25,8 +26,10 @@ TD_INLINE float td_rough_exponential(double u) {
 
 /* A token's arrival time in draw 0. With a rough weight, its score is well within TD_DOUBT. */
 TD_INLINE float td_rough_arrival(const td_row *row, td_rank rank) {
-    const td_noise noise = td_row_noise(row, 0);
     const uint32_t id = td_rank_id(rank, row->flip);
+    if (row->noise != TD_OWN_NOISE)
+        return td_torch_arrival(row, id, INFINITY);
+    const td_noise noise = td_race_noise(row, 0);
     const td_first first = td_group_first(noise, id / TD_GROUP);
     return td_rough_exponential(first.u) * (1.0f / TD_GROUP) +
            td_rough_exponential(td_token_wait(noise, first, id));

@@ -11,7 +11,8 @@ TD_INLINE bool td_has_quick_race(const td_plan *plan, const td_row *row) {
     const td_settings *settings = &row->settings;
     const bool plain_nucleus = row->weighed && plan->order != TD_TEMPERATURE_LAST &&
                                (plan->order != TD_MIN_P_FIRST || settings->min_p <= 0);
-    return settings->top_k <= 0 && (settings->top_p >= 1 || plain_nucleus) &&
+    return row->races && !row->judges && settings->top_k <= 0 &&
+           (settings->top_p >= 1 || plain_nucleus) &&
            (!plan->reports || plan->logprobs_of != TD_OF_KEPT);
 }
 

@@ -34,7 +34,8 @@ TD_INLINE bool td_has_quick_top_k(const td_plan *plan, const td_row *row) {
 /* Penalties that only lower can wait until the best tokens are gathered, and then need no table of
  * the whole history. Only the kept set can be reported, since the summary never has them. */
 TD_INLINE bool td_penalties_can_wait(const td_plan *plan, const td_row *row) {
-    return plan->history.length && !plan->bias_ids.length && td_penalties_lower(&row->settings) &&
+    return !td_repeats_are_on(&row->settings) && !plan->bias_ids.length &&
+           td_penalties_lower(&row->settings) &&
            (!plan->reports || plan->logprobs_of == TD_OF_KEPT) && row->list_size >= TD_QUICK_CELLS;
 }
 
@@ -48,7 +49,8 @@ TD_INLINE void td_count_if_gathered(td_table marks, int64_t id, bool occurs) {
 
 /* Applies the penalties to the n gathered tokens, and returns their best value. */
 TD_APART float td_penalise_gathered(td_row *row, uint32_t n) {
-    const td_window window = td_penalty_window(row);
+    td_window windows[2];
+    td_penalty_windows(row, windows);
     const td_table marks = {(td_cell *)td_near, TD_QUICK_CELLS - 1};
     td_rank *ranks = td_unsorted(row);
     const uint32_t flip = row->flip;
@@ -56,7 +58,7 @@ TD_APART float td_penalise_gathered(td_row *row, uint32_t n) {
     TD_SHARE (i, n)
         td_claim_cell(marks, td_rank_id(ranks[i], flip));
     __syncthreads();
-    TD_WALK(window, td_count_if_gathered(marks, id, at >= window.prompt_length));
+    TD_WALK(windows, td_count_if_gathered(marks, id, occurs));
     __syncthreads();
     float max = -INFINITY;
     TD_SHARE (i, n) {
@@ -240,11 +242,15 @@ TD_INLINE bool td_quick_top_k(const td_plan *plan, td_row *row, bool penalise) {
     __syncthreads(); /* the first warp has counted the kept */
     if (row->found.inside == 0)
         return false;
-    if (plan->reports) {
+    if (plan->reports || row->judges) {
         td_kept kept = td_candidates(row, max);
         kept.listed = row->found.inside;
         kept.listed_to = kept.range.lo = td_list(row)[kept.listed - 1];
-        td_report(row, kept, max);
+        if (row->judges) /* which replaces the token */
+            td_judge_draft(row, kept,
+                           td_make_scale(row->logits, max, td_temperature(&row->settings)));
+        else
+            td_report(row, kept, max);
     }
     return true;
 }

@@ -1,12 +1,16 @@
 """Seeded calls that combine every setting, in every form in which it can be given."""
 
+import dataclasses
+import functools
 import math
 
 import numpy as np
 
+from backends import REFERENCE
+from compare import assert_same_verdict
 from layouts import FLOATS, INTEGERS, LAYOUTS, lay_out
-from problems import Problem
-from rows import KINDS, make_row, pack_bits
+from problems import LOGPROB_KEYWORDS, Problem
+from rows import KINDS, make_row, pack_bits, softmax
 
 ORDERS = ["k-then-p", "joint", "min-p-first", "temperature-last"]
 TIES = ["lowest-id", "keep", "transformers"]
@@ -29,13 +33,16 @@ def holds(dtype, values):
 
 
 class Maker:
+    share_of_logits = 0.7
+    most_values = MOST_VALUES
+
     def __init__(self, length, seed):
         self.rng = np.random.default_rng([length, seed])
         self.length = length
         self.settings = {}
         self.density = self.pick([0.05, 0.2, 0.2, 0.6])  # sparse calls reach the fast paths
-        self.logits = self.chance(0.7)
-        most_rows = max(2, MOST_VALUES // length)
+        self.logits = self.chance(self.share_of_logits)
+        most_rows = max(2, self.most_values // length)
         self.batch = self.pick([each for each in BATCHES if math.prod(each) <= most_rows])
         self.shape = (*self.batch, length)
 
@@ -239,8 +246,169 @@ class Maker:
         return np.where(self.rng.random(shape) < 0.1, -np.inf, values).astype(self.pick(FLOATS))
 
 
+class ResearchMaker(Maker):
+    """Adds the research filters, DRY and the n-gram ban: at least one of them to each call."""
+
+    most_values = MOST_VALUES // 4
+
+    def add_filters(self):
+        if self.chance(0.6):
+            super().add_filters()
+        choices = {
+            "top_n_sigma": [0.5, 1, 1.5, 2, 3, 5, 8, 1e-9, 1e30, 0, -1],
+            "typical_p": [0.1, 0.2, 0.5, 0.8, 0.9, 0.95, 0.999, 1e-9, 0, 1, 2],
+            "epsilon_cutoff": [3e-4, 3e-4, 1e-3, 1e-5, 0.02, 1e-30, 0.9, 2, 0, -1],
+            "eta_cutoff": [3e-4, 2e-3, 2e-3, 1e-5, 0.05, 1e-30, 0.9, 2, 0, -1],
+            "xtc_probability": [1, 1, 1, 0.5, 0.5, 2, 0, -1],
+        }
+        sure = self.pick([*choices, *["repeats"] * 2 * self.logits])
+        self.repeats = sure == "repeats" or self.maybe()
+        for name, values in choices.items():
+            if name == sure or self.maybe():
+                self.set_real(name, values)
+        if "xtc_probability" in self.settings and self.chance(0.7):
+            self.set_real("xtc_threshold", [0.1, 0.05, 0.01, 0.01, 1e-3, 1e-5, 0.5, 0.7, 0, -1])
+
+    def add_edits(self):
+        super().add_edits()
+        if not self.repeats:
+            return
+        size = self.pick([0, 1, 2, 5, 33, 64, 300, 300, 2048, 4097])
+        history = self.each_row(lambda index: self.repetitive_text(index, size))
+        self.settings["history"] = self.placed_ids(history)
+        if self.maybe():
+            self.set("history_length", [0, 1, size // 2, size - 1, size + 7])
+        dry = self.chance(0.7)
+        if not dry or self.maybe():
+            self.set("no_repeat_ngram_size", [1, 2, 2, 3, 3, 4, 9, size, size + 1, 2**40, 0, -1])
+        if not dry:
+            return
+        self.set_real("dry_multiplier", [0.8, 0.8, 0.8, 3, 0.01, -0.5, 0])
+        if self.chance(0.4):
+            self.set_real("dry_base", [1.01, 1.1, 1.75, 2, 1, 0.5])
+        if self.chance(0.4):
+            self.set("dry_allowed_length", [1, 1, 2, 3, 8, 0, -2, 2**40])
+        if self.chance(0.4):
+            self.set("dry_window", [1, 2, 7, size // 2, size, size + 1, 0, -1])
+        if self.chance(0.4):
+            number = self.pick([1, 2, 5, 40])
+            breakers = self.each_row(lambda index: self.some_ids(index, number))
+            breakers = np.where(self.rng.random(breakers.shape) < 0.3, -1, breakers)
+            ragged = breakers.ndim == 2 and self.chance(0.4)
+            self.settings["dry_breakers"] = (
+                [row[row >= 0].tolist() for row in breakers]
+                if ragged
+                else self.placed_ids(breakers)
+            )
+
+    def repetitive_text(self, index, size):
+        """A phrase said again and again, with slips and padding."""
+        text = np.resize(self.some_ids(index, self.pick([1, 2, 3, 7, 40])), size)
+        slips = self.rng.random(size) < self.pick([0.02, 0.1, 0.3, 1])
+        text = np.where(slips, self.some_ids(index, size), text)
+        gaps = np.flatnonzero(self.rng.random(size) < self.pick([0, 0, 0.2]))
+        return np.insert(text, gaps, -1)[:size]
+
+
+class VerifyMaker(ResearchMaker):
+    """Makes the settings for one position of each sequence, and then adds the other positions."""
+
+    share_of_logits = 1
+    most_values = MOST_VALUES // 16
+
+    def __init__(self, length, seed):
+        super().__init__(length, seed)
+        for name in ("n", *LOGPROB_KEYWORDS):
+            self.settings.pop(name, None)
+        self.drafted = self.pick([0, 1, 2, 3, 4, 4, 7] if length <= 5000 else [1, 2, 3])
+        self.target = self.by_position(self.rows, shifted=True)
+        if "ids" in self.settings:
+            self.settings["ids"] = self.placed(self.by_position(self.settings["ids"]))
+        for name in ("mask", "bitmask", "bias"):
+            given = self.settings.get(name)
+            if isinstance(given, np.ndarray) and self.chance(0.5):
+                each = np.broadcast_to(given, (*self.batch, given.shape[-1]))
+                self.settings[name] = self.placed(self.by_position(each, shifted=True))
+        self.draft_probs = self.placed(self.near_the_target()) if self.chance(0.5) else None
+        self.add_drafts()
+
+    def add_filters(self):
+        if self.chance(0.4):
+            super().add_filters()
+        else:
+            Maker.add_filters(self)
+            self.repeats = self.maybe()
+
+    def by_position(self, array, shifted=False):
+        shifts = [0] + [self.pick([0, 0, 1, 70]) * shifted for _ in range(self.drafted)]
+        return np.stack([np.roll(array, shift, axis=-1) for shift in shifts], axis=-2)
+
+    def near_the_target(self):
+        logits = np.nan_to_num(self.target[..., :-1, :].astype(np.float64), posinf=0, neginf=-1e300)
+        probs = softmax(logits + self.rng.normal(0, self.pick([0.1, 1, 3]), logits.shape))
+        probs *= self.pick([1, 1, 7]) * (self.rng.random(probs.shape) < self.pick([1, 1, 0.7]))
+        spoiled = self.rng.random(probs.shape[:-1]) < 0.03
+        probs[spoiled, self.rng.integers(self.length)] = self.pick([np.nan, np.inf, -0.5])
+        return probs.astype(self.pick(FLOATS[:1] * 2 + FLOATS))
+
+    def add_drafts(self):
+        """Likely tokens. Each round puts the target's own in place of the first that it rejects."""
+        drafts = np.empty((*self.batch, self.drafted), np.int64)
+        for index in np.ndindex(self.batch):
+            drafts[index] = self.some_ids(index, self.drafted)
+        for _ in range(self.rng.integers(self.drafted + 1)):
+            operands = drafts, self.target, self.draft_probs
+            tokens = REFERENCE.verify(*operands, check=False, **self.settings).tokens[..., :-1]
+            drafts = np.where(tokens >= 0, tokens, drafts)
+        self.drafts = np.where(self.rng.random(drafts.shape) < 0.08, -1, drafts)
+
+
+class SeededFilterProblem(Problem):
+    """Its `filter_` call tosses XTC's coin as its draw does."""
+
+    def filter(self, backend):
+        function = "filter_logits" if self.logits else "filter_probs"
+        return self.run(backend, function, {"n", *LOGPROB_KEYWORDS})
+
+
+@dataclasses.dataclass(kw_only=True)
+class VerifyProblem(Problem):
+    drafts: np.ndarray
+    draft_probs: np.ndarray | None
+
+    def verify(self, backend):
+        operands = self.drafts, self.rows, self.draft_probs
+        return backend.verify(*operands, on_host=self.on_host, check=False, **self.settings)
+
+    @functools.cached_property
+    def verified(self):
+        return self.verify(REFERENCE)
+
+    def check(self, backend):
+        mode = "without" if self.draft_probs is None else "with"
+        with self.reported(backend, f"verifying {self.drafts.tolist()} {mode} draft_probs"):
+            assert_same_verdict(self.verify(backend), self.verified)
+
+
+def problem_from(maker, rows, label, kind, **more):
+    on_host = frozenset(name for name in maker.settings if maker.chance(0.15))
+    label = f"{label}, with rows {maker.kinds}"
+    return kind(label, maker.logits, maker.placed(rows), maker.settings, on_host, **more)
+
+
 def random_problem(length, seed):
     maker = Maker(length, seed)
-    label = f"random_problem({length}, {seed}), with rows {maker.kinds}"
-    on_host = frozenset(name for name in maker.settings if maker.chance(0.15))
-    return Problem(label, maker.logits, maker.placed(maker.rows), maker.settings, on_host)
+    return problem_from(maker, maker.rows, f"random_problem({length}, {seed})", Problem)
+
+
+def research_problem(length, seed):
+    maker = ResearchMaker(length, seed)
+    label = f"research_problem({length}, {seed})"
+    return problem_from(maker, maker.rows, label, SeededFilterProblem)
+
+
+def verify_problem(length, seed):
+    maker = VerifyMaker(length, seed)
+    label = f"verify_problem({length}, {seed})"
+    drafted = {"drafts": maker.placed_ids(maker.drafts), "draft_probs": maker.draft_probs}
+    return problem_from(maker, maker.target, label, VerifyProblem, **drafted)

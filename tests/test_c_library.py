@@ -216,3 +216,9 @@ def run_with_header(library, link, tmp_path):
 
 def test_a_caller_with_a_newer_header_is_refused(run_with_header):
     assert run_with_header(r"\} td_call;", "td_real later; } td_call;") == ["TD_BAD_VERSION"]
+
+
+def test_a_caller_with_an_older_header_keeps_its_tokens(run_with_header):
+    status, *tokens = run_with_header(r"(?s)td_real top_n_sigma\b.*?\} td_call;", "} td_call;")
+    expected = tokendraw.sample_logits(np.arange(1000) / 64, top_p=0.9, seed=7, n=8)
+    assert (status, list(map(int, tokens))) == ("no error", expected.tolist())

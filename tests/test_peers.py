@@ -14,6 +14,21 @@ CHAINS = {
     "min-p": {"min_p": 0.02},
     "min-keep": {"top_k": 2, "top_p": 0.1, "min_p": 0.5, "min_keep": 4},
     "all": {"repetition_penalty": 1.3, "temperature": 1.7, "top_k": 40, "top_p": 0.9, "min_p": 0.1},
+    "typical": {"typical_p": 0.8},
+    "narrow-typical": {"typical_p": 0.1, "temperature": 1.5},
+    "typical-min-keep": {"typical_p": 0.1, "min_keep": 6},
+    "epsilon": {"epsilon_cutoff": 3e-4},
+    "eta": {"eta_cutoff": 2e-3},
+    "eta-by-entropy": {"eta_cutoff": 2e-3, "temperature": 1.8},
+    "cutoffs-min-keep": {"epsilon_cutoff": 0.2, "eta_cutoff": 0.5, "min_keep": 4},
+    "research": {
+        "temperature": 1.5,
+        "top_k": 400,
+        "top_p": 0.95,
+        "typical_p": 0.7,
+        "epsilon_cutoff": 2e-3,
+        "eta_cutoff": 0.1,
+    },
 }
 LOGITS = make_rows((8, 5000))
 HISTORY = np.argsort(-LOGITS)[:, [0, 2, 2, 9, 4000]]
@@ -29,6 +44,9 @@ def processed_by_transformers(logits, min_keep=1, **settings):
         "top_k": functools.partial(module.TopKLogitsWarper, **keep),
         "top_p": functools.partial(module.TopPLogitsWarper, **keep),
         "min_p": functools.partial(module.MinPLogitsWarper, **keep),
+        "typical_p": functools.partial(module.TypicalLogitsWarper, **keep),
+        "epsilon_cutoff": functools.partial(module.EpsilonLogitsWarper, **keep),
+        "eta_cutoff": functools.partial(module.EtaLogitsWarper, **keep),
     }
     scores = torch.tensor(logits)
     for name, processor in processors.items():
@@ -48,6 +66,22 @@ def test_transformers_keeps_the_same_ties_of_top_k(host):
     filtered = host.filter_logits(logits, top_k=50, ties="transformers")
     assert np.isfinite(filtered).sum() > 8 * 50
     assert_close(filtered, processed_by_transformers(logits, top_k=50))
+
+
+def test_transformers_keeps_the_same_ties_of_typical(host):
+    logits = make_rows((8, 5000), "few-levels")
+    filtered = host.filter_logits(logits, typical_p=0.5, ties="transformers")
+    assert_close(filtered, processed_by_transformers(logits, typical_p=0.5))
+
+
+@pytest.mark.parametrize("size", [1, 2, 3, 5])
+def test_transformers_bans_the_same_ngrams(size, host, torch):
+    module = pytest.importorskip("transformers.generation.logits_process")
+    history = np.random.default_rng(0).integers(3, size=(8, 100))
+    processor = module.NoRepeatNGramLogitsProcessor(size)
+    expected = processor(torch.tensor(history), torch.tensor(LOGITS)).numpy()
+    assert np.isinf(expected).any()
+    assert_close(host.filter_logits(LOGITS, history=history, no_repeat_ngram_size=size), expected)
 
 
 def test_bitmask_filled_by_xgrammar(host):

@@ -8,23 +8,38 @@ import os
 
 import pytest
 
-from random_problems import random_problem
+from random_problems import random_problem, research_problem, verify_problem
 
 ROUNDS = int(os.environ.get("TOKENDRAW_TEST_ROUNDS", "1"))
 PROBLEMS_IN_A_TEST = 10
 TESTS = {1: 2, 63: 4, 64: 4, 65: 4, 1000: 6, 2048: 6, 2049: 6, 5000: 20, 50_257: 10, 151_936: 5}
+FEWER_TESTS = {1: 1, 63: 2, 65: 2, 1000: 3, 2049: 3, 5000: 8, 50_257: 2, 151_936: 1}
 
 
 @functools.lru_cache(maxsize=1)
-def problems(length, part):
+def problems(make, length, part):
     first = part * PROBLEMS_IN_A_TEST
-    return [random_problem(length, first + i) for i in range(PROBLEMS_IN_A_TEST)]
+    return [make(length, first + i) for i in range(PROBLEMS_IN_A_TEST)]
 
 
-@pytest.mark.parametrize(
-    ("length", "part"),
-    [(length, part) for length, parts in TESTS.items() for part in range(parts * ROUNDS)],
-)
+def in_parts(tests):
+    cases = [(length, part) for length, parts in tests.items() for part in range(parts * ROUNDS)]
+    return pytest.mark.parametrize(("length", "part"), cases)
+
+
+@in_parts(TESTS)
 def test_random_settings(length, part, native):
-    for problem in problems(length, part):
+    for problem in problems(random_problem, length, part):
+        problem.check(native)
+
+
+@in_parts(FEWER_TESTS)
+def test_random_research_settings(length, part, native):
+    for problem in problems(research_problem, length, part):
+        problem.check(native)
+
+
+@in_parts(FEWER_TESTS)
+def test_random_speculation(length, part, native):
+    for problem in problems(verify_problem, length, part):
         problem.check(native)

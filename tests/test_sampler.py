@@ -177,6 +177,11 @@ def test_from_string_names_what_is_wrong(text, named):
         ({"do_sample": True, "top_k": 0, "min_p": 0.1}, {}, {"min_p": 0.1}),
         ({"top_p": 0.5}, {"do_sample": True, "min_keep": 30}, {"top_k": 30}),
         ({"num_beams": 4}, {"num_beams": 1, "temperature": 2}, {"temperature": 2, "top_k": 50}),
+        ({"no_repeat_ngram_size": 1}, {}, {"temperature": 0, "no_repeat_ngram_size": 1}),
+        ({"do_sample": True, "typical_p": 0.3}, {}, {"top_k": 50, "typical_p": 0.3}),
+        ({"do_sample": True, "eta_cutoff": 0.2}, {}, {"top_k": 50, "eta_cutoff": 0.2}),
+        ({"do_sample": True, "epsilon_cutoff": 0.1}, {}, {"top_k": 50, "epsilon_cutoff": 0.1}),
+        ({"do_sample": True, "epsilon_cutoff": 1.0}, {}, {"top_k": 50}),
         ({"repetition_penalty": 3}, {}, {"temperature": 0, "repetition_penalty": 3}),
     ],
 )
@@ -192,7 +197,7 @@ def test_generation_config_brings_its_rule_for_ties():
 
 @pytest.mark.parametrize(
     "field",
-    [{"num_beams": 2}, {"typical_p": 0.9}, {"suppress_tokens": [0]}, {"forced_bos_token_id": 0}],
+    [{"num_beams": 2}, {"top_h": 0.9}, {"suppress_tokens": [0]}, {"forced_bos_token_id": 0}],
     ids=str,
 )
 def test_generation_config_that_cannot_be_followed(field):

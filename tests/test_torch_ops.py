@@ -1,7 +1,6 @@
 """tokendraw.torch gives the plain functions' results: as ops, compiled, and in CUDA graphs."""
 
 import dataclasses
-import inspect
 
 import numpy as np
 import pytest
@@ -78,16 +77,6 @@ def make_cases(device):
     }
 
 
-def find_case(name, device):
-    function, rows, settings = make_cases(device)[name]
-    if (
-        name == "research"
-        and "dry_base" not in inspect.signature(tokendraw.filter_logits).parameters
-    ):
-        pytest.skip("this build lacks the research filters")
-    return function, rows, settings
-
-
 def assert_same(result, expected):
     assert type(result) is type(expected)
     if isinstance(expected, tokendraw.Draw):
@@ -112,7 +101,7 @@ class OpRecorder(TorchDispatchMode):
 
 @pytest.mark.parametrize("name", make_cases("cpu"))
 def test_same_results_as_the_plain_function(name, device):
-    function, rows, settings = find_case(name, device)
+    function, rows, settings = make_cases(device)[name]
     expected = getattr(tokendraw, function)(rows, **settings)
     assert_same(getattr(ops, function)(rows, **settings), expected)
     assert_same(compiled(getattr(ops, function))(rows, **settings), expected)
@@ -120,7 +109,7 @@ def test_same_results_as_the_plain_function(name, device):
 
 @pytest.mark.parametrize("name", ["scalars", "logprobs", "sparse-bias", "filter-probs", "advance"])
 def test_opcheck(name, device):
-    function, rows, settings = find_case("tensors" if name == "advance" else name, device)
+    function, rows, settings = make_cases(device)["tensors" if name == "advance" else name]
     with OpRecorder() as recorder:
         getattr(ops, function)(rows, **settings, **({"advance": True} if name == "advance" else {}))
     [(op, arguments)] = recorder.calls

@@ -1,6 +1,7 @@
 /* A call on the host: its workspace, and its rows shared out among workers. */
 #include <stdatomic.h>
 
+#include "core/settle.h"
 #include "cpu/isa.h"
 
 #define TD_CACHE_LINE 64
@@ -15,6 +16,11 @@ typedef struct host_job {
     _Atomic uint64_t next_row;
     atomic_bool bad;
 } host_job;
+
+/* The rows that share one step: the positions of a sequence, or one row. */
+static uint32_t rows_a_step(const td_plan *plan) {
+    return plan->verify ? plan->rows[0] : 1;
+}
 
 static td_status prepare(const td_call *call, host_job *job, size_t *bytes) {
     *bytes = 0;
@@ -51,11 +57,30 @@ static void work(void *argument, int worker) {
 static bool run_in_parallel(const td_call *call, host_job *job) {
     int64_t rows =
         TD_MIN(TD_VALUES_A_TURN / call->input.length, job->plan.row_count / job->workers / 8);
-    job->rows_a_turn = (uint32_t)TD_MAX(rows, 1);
+    /* Whole sequences, so that a worker can skip the positions that are not reached. */
+    const uint32_t unit = rows_a_step(&job->plan);
+    job->rows_a_turn = (uint32_t)TD_MAX(rows / unit, 1) * unit;
     atomic_init(&job->next_row, 0);
     atomic_init(&job->bad, false);
     call->parallel(job->workers, work, job);
     return !atomic_load(&job->bad);
+}
+
+static bool settle_sequences(const td_plan *plan) {
+    bool good = true;
+    for (uint32_t number = 0; number < plan->row_count; number += plan->rows[0])
+        good &= td_settle_sequence(plan, number);
+    if (!good && plan->any_bad)
+        __atomic_store_n(plan->any_bad, 1, __ATOMIC_RELAXED);
+    return good;
+}
+
+static void advance_all(const td_plan *plan) {
+    for (uint32_t number = 0; number < plan->row_count; number += rows_a_step(plan)) {
+        uint32_t index[TD_ROW_AXES];
+        td_row_index(plan, number, index);
+        td_advance_step(plan, index);
+    }
 }
 
 td_status td_host_run(const td_call *call, void *workspace, size_t bytes) {
@@ -69,7 +94,9 @@ td_status td_host_run(const td_call *call, void *workspace, size_t bytes) {
     job.workspace = (char *)workspace + (-(uintptr_t)workspace & (TD_CACHE_LINE - 1));
     bool good = job.workers > 1 ? run_in_parallel(call, &job)
                                 : job.run(&job.plan, job.workspace, 0, job.plan.row_count);
+    if (job.plan.verify)
+        good = settle_sequences(&job.plan);
     if (good && call->advance == TD_ADVANCE_ALL_OR_NONE)
-        td_advance_all(&job.plan);
+        advance_all(&job.plan);
     return good ? TD_OK : TD_BAD_ROW;
 }

@@ -12,6 +12,8 @@ static const td_call defaults = {
     .workers = 1,
 };
 
+static const td_extras no_extras;
+
 void td_fill_defaults(td_call *call, size_t size) {
     memset(call, 0, size);
     memcpy(call, &defaults, TD_MIN(size, sizeof defaults));
@@ -73,7 +75,15 @@ static bool holds_aligned_words(const td_array *array) {
     return array->length == 0 || (bits % 8 == 0 && (array->item_stride == 8 || array->length == 1));
 }
 
-static td_status take_arrays(const td_call *call, td_plan *plan) {
+/* A stride of 0, which is what one that was forgotten has, would make results overwrite others. */
+static bool has_room(const td_plan *plan, const td_array *result) {
+    bool roomy = result->length <= 1 || result->item_stride != 0;
+    for (int axis = 0; axis < TD_ROW_AXES; axis++)
+        roomy &= result->length == 0 || plan->rows[axis] == 1 || result->row_stride[axis] != 0;
+    return roomy;
+}
+
+static td_status take_arrays(const td_call *call, const td_extras *extras, td_plan *plan) {
     const uint32_t words = TD_ONLY(TD_INT32) | TD_ONLY(TD_UINT32), real = TD_ONLY(TD_FLOAT32);
     const int64_t columns = call->input.length, draws = call->tokens.length;
     const int64_t listed = call->top_ids.length, biased = call->bias_ids.length;
@@ -85,6 +95,7 @@ static td_status take_arrays(const td_call *call, td_plan *plan) {
     TD_TAKE(mask, TD_ONLY(TD_BOOL), columns, columns);
     TD_TAKE(bitmask, words, 0, INT64_MAX);
     TD_TAKE(history, TD_INTEGERS, 0, TD_MAX_ITEMS);
+    TD_TAKE(dry_breakers, TD_INTEGERS, 0, TD_MAX_ITEMS);
     TD_TAKE(bias_ids, TD_INTEGERS, 0, TD_MAX_TOKENS / 2);
     TD_TAKE(bias_values, TD_NUMBERS, biased, biased);
     TD_TAKE(tokens, TD_ONLY(TD_INT32) | TD_ONLY(TD_INT64), 1, TD_MAX_ITEMS);
@@ -95,9 +106,17 @@ static td_status take_arrays(const td_call *call, td_plan *plan) {
     TD_TAKE(entropy, real, 0, 1);
     TD_TAKE(filtered, real, columns, columns);
 #undef TD_TAKE
-    if (status == TD_OK && !holds_aligned_words(&plan->top_ids))
-        return TD_BAD_TYPE;
-    return status;
+    take(&status, &plan->drafts, &extras->drafts, TD_INTEGERS, 0, TD_MAX_ITEMS);
+    take(&status, &plan->draft_probs, &extras->draft_probs, TD_FLOATS, columns, columns);
+    take(&status, &plan->emitted, &extras->emitted, TD_ONLY(TD_INT64), 1, 1);
+    if (status != TD_OK)
+        return status;
+    bool fit = has_room(plan, &plan->tokens) && has_room(plan, &plan->filtered);
+    if (present(&plan->logprob))
+        fit = fit && has_room(plan, &plan->logprob) && has_room(plan, &plan->top_ids) &&
+              has_room(plan, &plan->top_logprobs) && has_room(plan, &plan->support) &&
+              has_room(plan, &plan->entropy);
+    return fit && holds_aligned_words(&plan->top_ids) ? TD_OK : TD_BAD_TYPE;
 }
 
 /* ---- Settings ---- */
@@ -194,14 +213,13 @@ static bool take_rows(const td_call *call, td_plan *plan) {
     return count < TD_MAX_TOKENS;
 }
 
-td_status td_make_plan(const td_call *call, td_plan *plan) {
-    if (call->size != sizeof *call)
-        return TD_BAD_VERSION;
+static td_status plan_whole_call(const td_call *call, td_plan *plan) {
+    const td_extras *extras = call->extras ? call->extras : &no_extras;
     if (!take_rows(call, plan))
         return TD_BAD_SHAPE;
     if (plan->row_count == 0)
         return TD_OK;
-    td_status status = take_arrays(call, plan);
+    td_status status = take_arrays(call, extras, plan);
     if (status == TD_OK)
         status = take_settings(call, plan);
     if (status != TD_OK)
@@ -211,12 +229,21 @@ td_status td_make_plan(const td_call *call, td_plan *plan) {
     if (!options_are_known(call))
         return TD_BAD_SETTING;
 
-    if (!is_on(&call->repetition_penalty, 1) && !is_on(&call->frequency_penalty, 0) &&
-        !is_on(&call->presence_penalty, 0))
-        plan->history.length = 0;
+    const td_settings *constants = &plan->constants;
+    plan->penalises = plan->varying & TD_PENALTIES || td_penalties_are_on(constants);
+    plan->repeats = plan->varying & TD_REPEATS || td_repeats_are_on(constants);
+    plan->research = plan->varying & TD_RESEARCH || td_research_is_on(constants);
+    plan->remembered = call->logits && (plan->penalises || plan->repeats)
+                           ? (uint32_t)(plan->history.length + plan->drafts.length)
+                           : 0;
     plan->vocab_offset = (uint32_t)call->vocab_offset;
     plan->list_size = (uint32_t)TD_MIN(TD_MAX(call->input.length, TD_LIST_LEAST), TD_LIST_MOST);
-    plan->routes = call->routes;
+    plan->routes = extras->routes;
+    plan->verify = (uint8_t)extras->verify;
+    plan->noise = (uint8_t)extras->torch.source;
+    plan->torch = extras->torch;
+    plan->id_limit = extras->torch.vocab_size ? extras->torch.vocab_size : TD_MAX_TOKENS;
+    plan->slices = 1;
     plan->logits = call->logits != 0;
     plan->order = (uint8_t)call->order;
     plan->ties = (uint8_t)call->ties;
@@ -224,11 +251,21 @@ td_status td_make_plan(const td_call *call, td_plan *plan) {
     plan->logprobs_of = (uint8_t)call->logprobs_of;
     plan->force_drawn = call->force_drawn != 0;
     plan->edits = present(&plan->ids) || present(&plan->bias) || present(&plan->mask) ||
-                  present(&plan->bitmask) || plan->history.length || plan->bias_ids.length;
+                  present(&plan->bitmask) || plan->remembered || plan->bias_ids.length;
     plan->reports = present(&plan->logprob) || present(&plan->filtered);
     plan->faults = call->faults;
     plan->any_bad = call->any_bad;
     return TD_OK;
+}
+
+td_status td_make_plan(const td_call *call, td_plan *plan) {
+    if (call->size == sizeof *call)
+        return plan_whole_call(call, plan);
+    if (call->size < offsetof(td_call, top_n_sigma) || call->size > sizeof *call)
+        return TD_BAD_VERSION;
+    td_call whole = defaults; /* for the fields that the caller's header lacks */
+    memcpy(&whole, call, call->size);
+    return plan_whole_call(&whole, plan);
 }
 
 /* ---- Workspace ---- */
@@ -242,17 +279,23 @@ void td_lay_out(td_plan *plan, size_t near_limit, uint32_t far) {
     size_t groups =
         round_up(td_count_groups(plan->vocab_offset, (uint32_t)plan->input.length), TD_GROUP);
     const size_t columns = (size_t)plan->input.length;
-    const size_t patches = TD_MIN((size_t)(plan->history.length + plan->bias_ids.length), columns);
+    const size_t patches = TD_MIN((size_t)(plan->remembered + plan->bias_ids.length), columns);
     const size_t sizes[TD_PIECE_COUNT] = {
         [TD_PIECE_LIST] = plan->list_size * (sizeof(int64_t) + sizeof(double)),
         [TD_PIECE_QUEUE] = TD_MAX(groups, TD_BINS) * sizeof(uint32_t),
         [TD_PIECE_MAX] = groups * sizeof(float),
         [TD_PIECE_MASS] = groups * sizeof(float),
         [TD_PIECE_BOUND] = groups * sizeof(float),
+        [TD_PIECE_DRAFT_SUMS] = plan->verify == TD_BY_CHANCE ? plan->slices * sizeof(double) : 0,
         [TD_PIECE_TOUCHED] = patches ? groups * sizeof(uint64_t) : 0,
         [TD_PIECE_STARTS] = patches ? groups * sizeof(uint32_t) : 0,
         [TD_PIECE_MARKS] = patches * sizeof(uint32_t),
         [TD_PIECE_BIASES] = plan->bias_ids.length ? patches * sizeof(float) : 0,
+        [TD_PIECE_RUNS] = plan->repeats ? patches * sizeof(uint32_t) : 0,
+        [TD_PIECE_BREAKERS] =
+            plan->repeats ? td_table_cells(plan->dry_breakers.length) * sizeof(td_cell) : 0,
+        [TD_PIECE_REPEAT_IDS] = plan->repeats ? plan->remembered * sizeof(uint32_t) : 0,
+        [TD_PIECE_REPEAT_RUNS] = plan->repeats ? (plan->remembered + 1) * sizeof(uint32_t) : 0,
         [TD_PIECE_CELLS] =
             patches && present(&plan->ids) ? td_table_cells(columns) * sizeof(td_cell) : 0,
     };

@@ -50,6 +50,10 @@ TD_RULE uint32_t td_count_ones(uint64_t bits) {
 #endif
 }
 
+TD_RULE float td_saturate(double x) {
+    return (float)TD_MAX(TD_MIN(x, FLT_MAX), -FLT_MAX);
+}
+
 TD_RULE uint32_t td_float_bits(float x) {
     uint32_t bits;
     memcpy(&bits, &x, sizeof bits);

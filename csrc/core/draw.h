@@ -3,13 +3,12 @@
 #define TD_CORE_DRAW_H
 
 #include "core/filters.h"
-#include "core/race.h"
 
 #define TD_FEW_DRAWS 16   /* more than these pay for an exact cut */
 #define TD_FEW_TOKENS 256 /* so few are quicker to race from a list, if there are many draws */
 
 TD_INLINE void td_put_integer(const td_row *row, const td_array *array, uint32_t i, int64_t value) {
-    td_store_bits(td_place(row, array, i), td_type_size(array->type), (uint64_t)value);
+    td_store_item(array, row->index, i, value);
 }
 
 TD_INLINE void td_put_float(const td_row *row, const td_array *array, uint32_t i, float value) {
@@ -24,24 +23,21 @@ TD_INLINE void td_put_token(const td_plan *plan, const td_row *row, uint32_t dra
         td_put_float(row, &plan->logprob, draw, td_rank_value(rank));
 }
 
+TD_INLINE td_race td_plain_race(const td_row *row, td_scale scale, uint32_t draw) {
+    td_race race = {scale, td_race_noise(row, draw), 0};
+    return race;
+}
+
 /* Races without waiting for a pending top-p cut: a winner inside the nucleus is the nucleus's
  * winner, and one outside is a floor for the next race. `timed`: the groups' earliest arrivals
  * are in the summary. Only a token too close to call has the cut made, for this and later draws. */
 TD_INLINE td_rank td_draw_from_row(td_row *row, td_filtered *filtered, td_scale scale,
                                    uint32_t draw, bool timed, bool keep_ties) {
     td_range range = filtered->kept.range;
-    float weight = 0;
-    double total = 0;
-    if (!row->ids.data) {
-        if (!timed) {
-            td_time_groups(row, row->summary.bound, draw, 0, row->groups);
-            td_team_sync();
-        }
-        weight = td_bound_groups(row, range, scale);
-    }
-    for (;;) {
-        td_rank winner = row->ids.data ? td_race_all(row, range, scale, draw)
-                                       : td_race_in_waves(row, range, scale, draw, weight);
+    const td_race race = td_plain_race(row, scale, draw);
+    const float weight = td_bound_groups(row, range, scale, draw, timed);
+    for (double total = 0;;) {
+        td_rank winner = td_race_in_row(row, range, race, weight);
         if (filtered->pending.share == 0 || winner == TD_NO_RANK)
             return winner;
         td_verdict verdict = td_test_nucleus(row, filtered->pending, winner, keep_ties, &total);
@@ -60,7 +56,8 @@ TD_INLINE td_rank td_draw_from_row(td_row *row, td_filtered *filtered, td_scale 
 /* With more draws than tokens, each member makes whole draws. */
 TD_APART void td_draw_many(const td_row *row, uint32_t listed, td_scale scale) {
     TD_SHARE (draw, (uint32_t)row->plan->tokens.length)
-        td_put_token(row->plan, row, draw, td_race_listed(row, listed, scale, draw, 0, 1).rank);
+        td_put_token(row->plan, row, draw,
+                     td_race_listed(row, listed, td_plain_race(row, scale, draw), 0, 1).rank);
 }
 
 /* Writes the tokens, with no sync after them. */
@@ -83,7 +80,9 @@ TD_INLINE void td_draw(const td_plan *plan, td_row *row, td_filtered filtered, t
         else if (listed == 1)
             winner = td_list(row)[0];
         else
-            winner = td_winner(td_race_listed(row, listed, scale, draw, td_member(), td_members()));
+            winner = td_winner(td_race_listed(row, listed, td_plain_race(row, scale, draw),
+                                              td_member(), td_members()))
+                         .rank;
         if (td_leads())
             td_put_token(plan, row, draw, winner);
     }

@@ -9,6 +9,8 @@
 #define TD_BIASED UINT32_C(0x40000000)
 #define TD_OCCURRENCES (TD_BIASED - 1)
 
+#define TD_BANNED UINT32_MAX /* as a run */
+
 TD_INLINE void td_mark_seen(uint32_t *marks, bool occurs) {
     if (occurs)
         td_atomic_add(marks, 1);
@@ -38,21 +40,31 @@ TD_INLINE float td_penalise(const td_settings *settings, uint32_t marks, float x
     return x;
 }
 
+/* For a run that is not 0. The power is by squaring, which rounds alike on every back end, and not
+ * at all where float64 holds the result. */
+TD_APART float td_penalise_run(const td_settings *settings, uint32_t run, float x) {
+    if (run == TD_BANNED)
+        return -INFINITY;
+    double penalty = settings->dry_multiplier, power = settings->dry_base;
+    for (uint64_t rest = run - 1 - (uint64_t)settings->dry_allowed_length; rest; rest /= 2) {
+        penalty *= rest % 2 ? power : 1;
+        power *= power;
+    }
+    return x - td_saturate(penalty);
+}
+
 TD_INLINE float td_apply_patch(const td_row *row, uint32_t slot, float x) {
     const td_patches *patches = &row->patches;
     const uint32_t patch = td_patch_at(patches, slot), marks = patches->marks[patch];
-    return td_penalise(&row->settings, marks, marks & TD_BIASED ? x + patches->biases[patch] : x);
+    x = td_penalise(&row->settings, marks, marks & TD_BIASED ? x + patches->biases[patch] : x);
+    const uint32_t run = patches->runs ? patches->runs[patch] : 0;
+    return run ? td_penalise_run(&row->settings, run, x) : x;
 }
 
 /* Whether the penalties never raise a logit. */
 TD_INLINE bool td_penalties_lower(const td_settings *settings) {
     return settings->repetition_penalty >= 1 && settings->frequency_penalty >= 0 &&
-           settings->presence_penalty >= 0;
-}
-
-TD_INLINE bool td_penalties_are_on(const td_settings *settings) {
-    return settings->repetition_penalty != 1 || settings->frequency_penalty != 0 ||
-           settings->presence_penalty != 0;
+           settings->presence_penalty >= 0 && settings->dry_multiplier >= 0;
 }
 
 /* Word `index` of the bitmask. Past its end, every token is banned. */

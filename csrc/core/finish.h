@@ -2,6 +2,7 @@
 #ifndef TD_CORE_FINISH_H
 #define TD_CORE_FINISH_H
 
+#include "core/drafts.h"
 #include "core/patches.h"
 #include "core/report.h"
 
@@ -20,7 +21,7 @@ TD_INLINE td_fault td_setting_fault(const td_row *row) {
 TD_APART td_fault td_find_fault(td_row *row) {
     int64_t first = INT64_MAX;
     TD_SHARE (column, row->ids.data ? row->count : 0) {
-        if (!td_is_token_id(td_listed_id(row, column)))
+        if (!td_may_list(row, td_listed_id(row, column)))
             first = TD_MIN(first, column);
     }
     first = ~td_team_max(~first);
@@ -50,28 +51,28 @@ TD_APART void td_finish_bad_row(td_row *row, float max) {
         fault = td_setting_fault(row);
     if (!fault.cause)
         fault.cause = TD_CAUSE_EMPTY;
-    if (max > FLT_MAX && plan->faults)
-        fault = td_find_fault(row);
+    if (max > row->blank && plan->faults)
+        fault = max > FLT_MAX ? td_find_fault(row) : td_find_draft_fault(row);
     TD_SHARE (draw, (uint32_t)plan->tokens.length)
         td_put_integer(row, &plan->tokens, draw, -1);
     td_report_nothing(row);
     td_fill_filtered(row, NAN);
     if (td_leads() && plan->faults)
         plan->faults[row->number] = fault;
-    if (td_leads() && plan->any_bad)
+    if (td_leads() && plan->any_bad && !plan->verify) /* the position may not be reached */
         td_raise_flag(plan->any_bad);
 }
 
 TD_INLINE bool td_is_bad(const td_row *row, float max) {
-    return max > FLT_MAX || max <= row->blank;
+    return max > FLT_MAX || max <= row->blank || td_draft_is_bad(row);
 }
 
 /* The end of a good row. */
 TD_INLINE void td_close(const td_plan *plan, const td_row *row) {
     if (td_leads() && plan->faults)
         plan->faults[row->number] = row->fault;
-    if (td_leads() && plan->advance == TD_ADVANCE_GOOD_ROWS)
-        td_advance_step(plan, row->index, row->settings.step);
+    if (td_leads() && plan->advance == TD_ADVANCE_GOOD_ROWS && !plan->verify)
+        td_put_step(plan, row->index, row->settings.step + 1);
 }
 
 /* Takes a row that is open and summarised, less its patches, and writes its results. `timed`: the
@@ -85,14 +86,19 @@ TD_INLINE bool td_finish(const td_plan *plan, td_row *row, bool timed) {
         return false;
     }
 
+    /* With torch's noise, a token outside the nucleus would cost its arrival time. */
     const bool needs_kept =
-        plan->reports && (plan->filtered.length || plan->logprobs_of == TD_OF_KEPT);
+        row->judges || row->noise != TD_OWN_NOISE ||
+        (plan->reports && (plan->filtered.length || plan->logprobs_of == TD_OF_KEPT));
     td_scale scale = td_make_scale(row->logits, max, td_filter_temperature(plan, &row->settings));
     td_filtered filtered = td_filter(plan, row, td_candidates(row, max), scale,
                                      !needs_kept && plan->tokens.length <= TD_FEW_DRAWS);
-    if (plan->order == TD_TEMPERATURE_LAST)
-        scale = td_make_scale(row->logits, max, td_temperature(&row->settings));
-    td_draw(plan, row, filtered, scale, timed);
+    if (plan->order == TD_TEMPERATURE_LAST || filtered.kept.max != max)
+        scale = td_make_scale(row->logits, filtered.kept.max, td_temperature(&row->settings));
+    if (row->judges)
+        td_judge_draft(row, filtered.kept, scale);
+    else
+        td_draw(plan, row, filtered, scale, timed);
     if (plan->reports && plan->filtered.length)
         td_report_filtered(row, filtered.kept, scale);
     else if (plan->reports)

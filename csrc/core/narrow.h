@@ -31,7 +31,7 @@ TD_INLINE td_histogram td_clear_histogram(const td_row *row, td_range range, uin
                                           bool by_mass) {
     td_histogram histogram = {(uint32_t *)td_sums(row), (uint32_t *)td_list(row), 0, 0, 0,
                               {INT64_MAX, INT64_MIN}};
-    uint64_t most = TD_MIN(TD_MAX(items, 64), TD_BINS);
+    uint64_t most = TD_MIN(TD_MAX(items, 64), by_mass ? row->list_size * 2 / 3 : TD_BINS);
     int shift = 0;
     for (int bit = 32; bit > 0; bit /= 2) {
         int less = shift + bit - 1;
@@ -136,6 +136,9 @@ TD_INLINE double td_bin_amount(const td_histogram *histogram, uint32_t bin, bool
  * stands for that share of the total. With no such bin, `inside` is 0. */
 TD_INLINE td_bracket td_pick_bin(td_row *row, const td_histogram *histogram, td_bracket bracket,
                                  double target, bool by_mass) {
+    /* Closing in on the ranks that occur skips the rounds that a run of equal values would take. */
+    bracket.range.lo = ~td_team_max(~histogram->seen.lo);
+    bracket.range.hi = td_team_max(histogram->seen.hi);
     td_stretch stretch = td_my_stretch(histogram->bins);
     double mine = 0;
     for (uint32_t bin = stretch.start; bin < stretch.end; bin++)
@@ -187,9 +190,6 @@ TD_APART td_bracket td_narrow(td_row *row, td_source source, uint32_t n, td_brac
                 td_tally(&histogram, rank);
         }
     }
-    /* Closing in on the ranks that occur skips the rounds that a run of equal values would take. */
-    bracket.range.lo = ~td_team_max(~histogram.seen.lo);
-    bracket.range.hi = td_team_max(histogram.seen.hi);
     return td_pick_bin(row, &histogram, bracket, target, by_mass);
 }
 

@@ -4,6 +4,9 @@
 
 #include "core/base.h"
 
+/* The kinds of the counter. A race takes two: that of its groups, and the next for its tokens. */
+enum { TD_KIND_RACE = 0, TD_KIND_DRAFT = 2, TD_KIND_DRAFT_RACE = 3, TD_KIND_XTC = 5 };
+
 typedef struct td_words {
     uint32_t r0, r1, r2, r3;
 } td_words;

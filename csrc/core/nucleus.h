@@ -2,7 +2,7 @@
 #ifndef TD_CORE_NUCLEUS_H
 #define TD_CORE_NUCLEUS_H
 
-#include "core/survey.h"
+#include "core/totals.h"
 
 /* The tokens that have less than `share` of the weight of `base` before them, and those that reach
  * `guard`. A share of 0 stands for no top-p at all. */
@@ -19,17 +19,13 @@ TD_INLINE td_rank td_spare(td_rank lo, td_rank guard, bool keep_ties) {
     return keep_ties ? td_ties_floor(lo) : lo;
 }
 
-TD_INLINE bool td_covers_row(const td_row *row, td_range range) {
-    return range.lo <= td_least_rank(row);
-}
-
 /* A rough total settles most cuts that fall near the top. TD_NO_RANK if it does not. */
 TD_INLINE td_rank td_try_rough_cut(td_row *row, td_kept *kept, td_nucleus nucleus) {
-    double total = row->weighed && td_covers_row(row, nucleus.base)
-                       ? td_estimate_above(row, nucleus.scale, kept->max).total
-                       : td_rough_mass(row, nucleus.base, nucleus.scale);
+    td_kept base = td_unlisted(*kept);
+    base.range = nucleus.base;
+    double total = td_mass_of(row, base, nucleus.scale, false, true);
     double target = nucleus.share * total;
-    for (uint32_t m = TD_PARTITIONS * 3 / 4; m <= row->list_size && total <= DBL_MAX; m *= 10) {
+    for (uint32_t m = TD_PARTITIONS * 3 / 4; m <= row->list_size; m *= 10) {
         *kept = td_list_more(row, *kept, m);
         td_team_sync(); /* members may still be searching the last sums */
         td_sum_weights(row, nucleus.scale, kept->listed);

@@ -2,27 +2,13 @@
 #ifndef TD_CORE_OPEN_H
 #define TD_CORE_OPEN_H
 
+#include "core/noise.h"
+#include "core/settle.h"
 #include "core/weight.h"
-
-TD_INLINE int64_t td_row_offset(const uint32_t *index, const int64_t *row_stride) {
-    return index[0] * row_stride[0] + index[1] * row_stride[1] + index[2] * row_stride[2];
-}
-
-TD_INLINE void td_row_index(const td_plan *plan, uint32_t number, uint32_t *index) {
-    index[0] = number;
-    index[1] = index[2] = 0;
-    if (number >= plan->rows[0]) {
-        /* NOLINTNEXTLINE(clang-analyzer-core.DivideZero): a plan with a row has no empty axis */
-        index[0] = number % plan->rows[0];
-        index[1] = number / plan->rows[0] % plan->rows[1];
-        index[2] = number / plan->rows[0] / plan->rows[1];
-    }
-}
 
 /* Item i of this row of an array. */
 TD_INLINE char *td_place(const td_row *row, const td_array *array, uint32_t i) {
-    return (char *)array->data + td_row_offset(row->index, array->row_stride) +
-           i * array->item_stride;
+    return td_array_item(array, row->index, i);
 }
 
 TD_INLINE td_view td_view_of(const td_row *row, const td_array *array) {
@@ -34,10 +20,6 @@ TD_INLINE td_view td_view_of(const td_row *row, const td_array *array) {
                       td_packs(view.data - row->skew * view.stride, view.type);
     }
     return view;
-}
-
-TD_INLINE const char *td_column_item(const td_column *column, const uint32_t *index) {
-    return column->data + td_row_offset(index, column->row_stride);
 }
 
 TD_INLINE void td_read_settings(const td_plan *plan, const uint32_t *index, td_row *row) {
@@ -54,6 +36,8 @@ TD_INLINE void td_read_settings(const td_plan *plan, const uint32_t *index, td_r
                                            column->type, plan->input.length, &value);
             }
         }
+        if (plan->verify && i == TD_SETTING_step && accepted)
+            value.integer += index[0];
         row->settings.all[i] = value;
         row->refused[i] = !accepted;
     }
@@ -67,9 +51,10 @@ TD_INLINE td_fault td_check_settings(const td_plan *plan, const td_row *row) {
         refused |= row->refused[i];
     if (refused) {
         fault.cause = TD_CAUSE_SETTING;
-    } else if (plan->advance) {
-        bool narrow = plan->columns[TD_SETTING_step].type == TD_INT32;
-        if (row->settings.step == (narrow ? INT32_MAX : (int64_t)UINT32_MAX)) {
+    } else if (plan->advance || plan->verify) {
+        bool narrow = plan->advance && plan->columns[TD_SETTING_step].type == TD_INT32;
+        if (row->settings.step + (plan->advance != 0) >
+            (narrow ? INT32_MAX : (int64_t)UINT32_MAX)) {
             fault.cause = TD_CAUSE_LAST_STEP;
             fault.value = (double)row->settings.step;
         }
@@ -82,6 +67,7 @@ TD_INLINE void td_drop_edits(td_row *row) {
     row->bias.data = row->mask.data = NULL;
     row->bitmask.type = TD_NONE;
     row->patched = row->edited = false;
+    row->ceiling = INT64_MAX;
 }
 
 /* All that does not depend on the settings. */
@@ -96,7 +82,14 @@ TD_INLINE void td_find_arrays(const td_plan *plan, uint32_t number, const uint32
     row->blank = plan->logits ? -INFINITY : 0;
     row->input = td_view_of(row, &plan->input);
     row->ids.data = NULL;
+    row->id_limit = plan->id_limit;
     td_drop_edits(row);
+    row->judges = false;
+    if (plan->verify == TD_BY_CHANCE) {
+        row->draft = td_draft_at(plan, index);
+        row->draft_probs = td_view_of(row, &plan->draft_probs);
+        row->judges = row->draft >= 0;
+    }
     if (plan->edits) {
         row->ids = td_view_of(row, &plan->ids);
         row->bias = td_view_of(row, &plan->bias);
@@ -135,11 +128,17 @@ TD_RULE bool td_is_shortlisted(const td_plan *plan, const td_settings *settings)
                                       settings->top_k <= plan->list_size);
 }
 
-/* Whether top-p needs the row's total, at a temperature that float32 masses can stand. */
+/* Whether a filter or a draft needs the row's total, at a temperature that float32 masses can
+ * stand. */
 TD_RULE bool td_is_weighed(const td_plan *plan, const td_settings *settings) {
     const float temperature = td_filter_temperature(plan, settings);
-    return !td_is_greedy(settings) && settings->top_p > 0 && settings->top_p < 1 &&
-           (!td_is_shortlisted(plan, settings) || plan->order == TD_JOINT) &&
+    const bool nucleus = settings->top_p > 0 && settings->top_p < 1;
+    const bool other =
+        plan->verify == TD_BY_CHANCE ||
+        (plan->research && (settings->epsilon_cutoff > 0 || settings->xtc_probability > 0));
+    return !td_is_greedy(settings) &&
+           (td_is_shortlisted(plan, settings) ? nucleus && plan->order == TD_JOINT
+                                              : nucleus || other) &&
            !(plan->routes & TD_ROUTE_EXACT) && temperature >= 0x1p-60f && temperature <= 0x1p60f;
 }
 
@@ -152,7 +151,10 @@ TD_INLINE void td_choose_route(const td_plan *plan, td_row *row) {
     row->flip = row->greedy ? TD_LOWEST_ID_FIRST : td_flip_for(plan->ties);
     row->weighed = td_is_weighed(plan, settings);
     row->mass_scale = td_mass_scale(plan, settings);
-    row->races = !td_is_shortlisted(plan, settings) && !plan->ids.type && plan->tokens.length > 0;
+    row->noise = plan->noise;
+    row->race_kind = plan->verify == TD_BY_CHANCE ? TD_KIND_DRAFT_RACE : TD_KIND_RACE;
+    row->races = !td_is_shortlisted(plan, settings) && !plan->ids.type && plan->tokens.length > 0 &&
+                 plan->noise == TD_OWN_NOISE;
 }
 
 TD_INLINE void *td_piece_at(const td_plan *plan, td_piece piece, char *near, char *far) {
@@ -173,12 +175,19 @@ TD_INLINE void td_attach(const td_plan *plan, td_row *row, char *near, char *far
     row->list_size = plan->list_size;
     row->summary = td_summary_at(plan, near, far);
     row->queue = (uint32_t *)td_piece_at(plan, TD_PIECE_QUEUE, near, far);
+    if (plan->verify)
+        row->draft_sums = (double *)td_piece_at(plan, TD_PIECE_DRAFT_SUMS, near, far);
     if (!plan->edits)
         return;
     row->patches.touched = (uint32_t *)td_piece_at(plan, TD_PIECE_TOUCHED, near, far);
     row->patches.starts = (uint32_t *)td_piece_at(plan, TD_PIECE_STARTS, near, far);
     row->patches.marks = (uint32_t *)td_piece_at(plan, TD_PIECE_MARKS, near, far);
     row->patches.biases = (float *)td_piece_at(plan, TD_PIECE_BIASES, near, far);
+    row->patches.runs =
+        plan->repeats ? (uint32_t *)td_piece_at(plan, TD_PIECE_RUNS, near, far) : NULL;
+    row->repeats.breakers = (td_cell *)td_piece_at(plan, TD_PIECE_BREAKERS, near, far);
+    row->repeats.ids = (uint32_t *)td_piece_at(plan, TD_PIECE_REPEAT_IDS, near, far);
+    row->repeats.runs = (uint32_t *)td_piece_at(plan, TD_PIECE_REPEAT_RUNS, near, far);
     row->cells = (td_cell *)td_piece_at(plan, TD_PIECE_CELLS, near, far);
 }
 
@@ -194,11 +203,6 @@ TD_INLINE void td_open(const td_plan *plan, uint32_t number, td_row *row) {
     if (td_leads())
         td_choose_route(plan, row);
     td_team_sync();
-}
-
-TD_INLINE void td_advance_step(const td_plan *plan, const uint32_t *index, int64_t step) {
-    const td_column *column = &plan->columns[TD_SETTING_step];
-    td_store_bits((char *)td_column_item(column, index), td_type_size(column->type), step + 1);
 }
 
 #endif

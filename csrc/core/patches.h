@@ -4,11 +4,8 @@
 #ifndef TD_CORE_PATCHES_H
 #define TD_CORE_PATCHES_H
 
-#include "core/history.h"
+#include "core/repeats.h"
 #include "core/summary.h"
-#include "core/table.h"
-
-#define TD_NO_SLOT UINT32_MAX
 
 /* What the walks read, in a form that a loop can hold in registers. */
 typedef struct td_patcher {
@@ -67,7 +64,7 @@ TD_INLINE void td_touch(const td_patcher *to, int64_t id) {
         return;
     td_atomic_or(&to->patches.touched[slot / 32], UINT32_C(1) << slot % 32);
     if (to->lazy &&
-        td_load_float(td_item(&to->input, slot - to->skew), to->input.type) == to->summary.max[g])
+        !(td_load_float(td_item(&to->input, slot - to->skew), to->input.type) < to->summary.max[g]))
         td_atomic_store(&to->summary.mass[g], INFINITY);
 }
 
@@ -101,8 +98,11 @@ TD_INLINE void td_number_patches(const td_row *row, td_patcher to) {
         to.patches.starts[g] = next;
         next += td_count_ones(td_touched_in(&to.patches, g));
     }
-    TD_SHARE (patch, td_members() > 1 ? (uint32_t)total : next)
+    TD_SHARE (patch, td_members() > 1 ? (uint32_t)total : next) {
         to.patches.marks[patch] = 0;
+        if (to.patches.runs)
+            to.patches.runs[patch] = 0;
+    }
     td_team_sync();
 }
 
@@ -134,19 +134,32 @@ TD_INLINE void td_add_bias(const td_patcher *to, int64_t id, const td_view *valu
 
 /* Of the summary, mends `groups` alone, which must be all unless the row is weighed. */
 TD_APART void td_patch_part(td_row *row, td_summary summary, td_stretch groups) {
-    const td_window window = td_penalty_window(row);
+    td_window windows[2];
+    td_penalty_windows(row, windows);
+    const td_repeats repeats = row->repeats;
+    const uint32_t recent = td_repeats_are_on(&row->settings) ? td_find_repeats(row) : 0;
     const td_view bias_ids = td_view_of(row, &row->plan->bias_ids);
     const td_view bias_values = td_view_of(row, &row->plan->bias_values);
     const uint32_t biased = (uint32_t)row->plan->bias_ids.length;
-    if (window.start == window.end && biased == 0)
+    if (windows[0].start == windows[0].end && windows[1].end == 0 && recent + biased == 0)
         return;
 
     const td_patcher to = td_start_patches(row);
-    TD_WALK(window, td_touch(&to, id));
+    TD_WALK(windows, td_touch(&to, id));
+    TD_SHARE (i, recent) {
+        if (repeats.runs[i + 1])
+            td_touch(&to, repeats.ids[i]);
+    }
     TD_SHARE (i, biased)
         td_touch(&to, td_id_at(&bias_ids, i));
     td_number_patches(row, to);
-    TD_WALK(window, td_count_entry(&to, id, at >= window.prompt_length));
+    TD_WALK(windows, td_count_entry(&to, id, occurs));
+    TD_SHARE (i, recent) {
+        const uint32_t run = repeats.runs[i + 1];
+        const uint32_t patch = run ? td_patch_named(&to, repeats.ids[i]) : TD_NO_SLOT;
+        if (patch != TD_NO_SLOT)
+            td_atomic_max(&to.patches.runs[patch], run);
+    }
     TD_SHARE (i, biased)
         td_add_bias(&to, td_id_at(&bias_ids, i), &bias_values, i);
     td_mend_summary(row, to.lazy, summary, groups);
@@ -158,7 +171,7 @@ TD_INLINE void td_patch_row(td_row *row) {
 }
 
 TD_INLINE bool td_needs_patches(const td_plan *plan, const td_row *row) {
-    return plan->edits && (plan->history.length || plan->bias_ids.length) && row->count &&
+    return plan->edits && (plan->remembered || plan->bias_ids.length) && row->count &&
            !row->patched;
 }
 

@@ -2,6 +2,7 @@
 #ifndef TD_CORE_PLAN_H
 #define TD_CORE_PLAN_H
 
+#include "core/extras.h"
 #include "core/settings.h"
 
 #ifdef __cplusplus
@@ -19,10 +20,15 @@ typedef enum td_piece {
     TD_PIECE_MAX,
     TD_PIECE_MASS,
     TD_PIECE_BOUND,
+    TD_PIECE_DRAFT_SUMS,
     TD_PIECE_TOUCHED,
     TD_PIECE_STARTS,
     TD_PIECE_MARKS,
     TD_PIECE_BIASES,
+    TD_PIECE_RUNS,
+    TD_PIECE_BREAKERS,
+    TD_PIECE_REPEAT_IDS,
+    TD_PIECE_REPEAT_RUNS,
     TD_PIECE_CELLS,
     TD_PIECE_COUNT
 } td_piece;
@@ -47,16 +53,22 @@ typedef struct td_plan {
     uint32_t rows[TD_ROW_AXES], row_count;
     uint32_t vocab_offset, list_size, routes;
     uint32_t varying; /* a bit for each setting that comes from `columns` */
-    uint8_t logits, order, ties, advance, logprobs_of, force_drawn;
+    uint8_t logits, order, ties, advance, logprobs_of, force_drawn, verify, noise;
     bool edits, reports; /* whether any array that edits is present, and any beside `tokens` */
+    bool penalises, repeats, research; /* whether some row may have that kind of setting on */
+    uint32_t remembered; /* the most entries of history and drafts that a row's edits read */
+    uint32_t id_limit;   /* no token id reaches it */
+    uint32_t slices;     /* that the back end summarises a row in */
     td_fault *faults;
     int32_t *any_bad;
     td_settings constants;
     td_layout layout;
     td_array input, tokens;
     td_column columns[TD_SETTING_COUNT];
-    td_array ids, bias, mask, bitmask, history, bias_ids, bias_values;
+    td_array ids, bias, mask, bitmask, history, bias_ids, bias_values, dry_breakers;
     td_array logprob, top_ids, top_logprobs, support, entropy, filtered;
+    td_array drafts, draft_probs, emitted;
+    td_torch torch;
 } td_plan;
 
 /* One place in a hash table. */
@@ -75,6 +87,30 @@ TD_RULE uint64_t td_table_cells(uint64_t entries) {
 
 TD_RULE uint32_t td_count_groups(uint32_t vocab_offset, uint32_t columns) {
     return (vocab_offset % TD_GROUP + columns + TD_GROUP - 1) / TD_GROUP;
+}
+
+TD_RULE int64_t td_row_offset(const uint32_t *index, const int64_t *row_stride) {
+    return index[0] * row_stride[0] + index[1] * row_stride[1] + index[2] * row_stride[2];
+}
+
+TD_RULE void td_row_index(const td_plan *plan, uint32_t number, uint32_t *index) {
+    index[0] = number;
+    index[1] = index[2] = 0;
+    if (number >= plan->rows[0]) {
+        /* NOLINTNEXTLINE(clang-analyzer-core.DivideZero): a plan with a row has no empty axis */
+        index[0] = number % plan->rows[0];
+        index[1] = number / plan->rows[0] % plan->rows[1];
+        index[2] = number / plan->rows[0] / plan->rows[1];
+    }
+}
+
+/* Item i of a row of an array. */
+TD_RULE char *td_array_item(const td_array *array, const uint32_t *index, uint32_t i) {
+    return (char *)array->data + td_row_offset(index, array->row_stride) + i * array->item_stride;
+}
+
+TD_RULE const char *td_column_item(const td_column *column, const uint32_t *index) {
+    return column->data + td_row_offset(index, column->row_stride);
 }
 
 /* Checks a call, and fills all of the plan but its layout. */

@@ -50,4 +50,9 @@ TD_RULE bool td_within(td_range range, td_rank rank) {
     return rank >= range.lo && rank <= range.hi;
 }
 
+TD_RULE td_range td_meet(td_range a, td_range b) {
+    td_range both = {TD_MAX(a.lo, b.lo), TD_MIN(a.hi, b.hi)};
+    return both;
+}
+
 #endif

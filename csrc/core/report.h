@@ -3,11 +3,6 @@
 #define TD_CORE_REPORT_H
 
 #include "core/draw.h"
-#include "core/summary.h"
-
-TD_INLINE float td_saturate(double x) {
-    return (float)TD_MAX(TD_MIN(x, FLT_MAX), -FLT_MAX);
-}
 
 TD_INLINE float td_logprob(td_scale scale, double log_total, float x) {
     return td_saturate(td_log_weight(scale, x) - log_total);
@@ -54,18 +49,21 @@ TD_APART void td_undo_edits(td_row *row) {
     td_team_sync();
     td_summarise(row, row->summary, 0, row->groups);
     for (uint32_t draw = 0; draw < plan->tokens.length; draw++) {
-        uint32_t id = td_drawn_id(row, draw), column = id - row->first_id - row->skew;
-        if (row->ids.data) {
-            int64_t found = 0;
-            TD_SHARE (i, row->count)
-                found = td_token(row, i) == id ? i : found;
-            column = (uint32_t)td_team_max(found);
-        }
+        const uint32_t column = td_slot_of_id(row, td_drawn_id(row, draw)) - row->skew;
         if (draw % td_members() == td_member() && column < row->count)
             td_put_float(row, &plan->logprob, draw,
                          td_load_float(td_item(&row->input, column), row->input.type));
     }
     td_team_sync();
+}
+
+/* Brings back the best tokens, where a filter dropped them. */
+TD_APART void td_lift_ceiling(td_row *row) {
+    td_team_sync(); /* all have seen the ceiling */
+    if (td_leads())
+        row->ceiling = INT64_MAX;
+    td_team_sync();
+    td_summarise(row, row->summary, 0, row->groups);
 }
 
 /* Sorts the first `wanted` of the kept into the shortlist or, if that is too short, into top_ids
@@ -113,6 +111,8 @@ TD_APART void td_report(td_row *row, td_kept kept, float row_max) {
         if (plan->logprobs_of == TD_OF_RAW && plan->edits) {
             td_undo_edits(row);
             row_max = td_row_max(row);
+        } else if (row->ceiling != INT64_MAX) {
+            td_lift_ceiling(row);
         }
         if (row_max > FLT_MAX) {
             td_report_nothing(row);

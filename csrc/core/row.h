@@ -26,7 +26,14 @@ typedef struct td_patches {
     uint32_t *starts;  /* for each group, the number of its first patch */
     uint32_t *marks;   /* for each patch */
     float *biases;
+    uint32_t *runs; /* see core/repeats.h; NULL in a call without them */
 } td_patches;
+
+/* The workspace of core/repeats.h. */
+typedef struct td_repeats {
+    uint32_t *ids, *runs;
+    td_cell *breakers;
+} td_repeats;
 
 typedef struct td_table {
     td_cell *cells;
@@ -52,14 +59,17 @@ typedef struct td_row {
     td_view input, ids, bias, mask, bitmask;
     uint32_t count, skew, groups;
     uint32_t first_id; /* of slot 0, where there are no `ids` */
-    uint32_t flip;
+    uint32_t id_limit, flip;
     uint32_t bitmask_words;
     float blank; /* what a banned token and an empty slot hold */
     bool logits, greedy, exact;
-    bool edited;      /* reading a span takes more than loading it */
-    bool patched;     /* `patches` is filled in */
-    bool weighed;     /* the summary has masses */
-    bool races;       /* the draw is likely to need the groups' earliest arrivals */
+    bool edited;  /* reading a span takes more than loading it */
+    bool patched; /* `patches` is filled in */
+    bool weighed; /* the summary has masses */
+    bool races;   /* the draw is likely to need the groups' earliest arrivals */
+    bool judges;  /* it has a draft to accept or reject by chance */
+    uint8_t noise, race_kind;
+    td_rank ceiling;  /* the last edit, which bans the tokens that rank above it */
     float mass_scale; /* log2(e) over the temperature that the filters see */
 
     td_summary summary;
@@ -70,6 +80,11 @@ typedef struct td_row {
 
     td_patches patches;
     td_cell *cells; /* room for a table of `ids` */
+    td_repeats repeats;
+
+    int64_t draft;
+    td_view draft_probs;
+    double *draft_sums; /* of those, for each slice */
 } td_row;
 
 #endif

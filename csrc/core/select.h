@@ -24,6 +24,10 @@ TD_INLINE td_rank td_least_rank(const td_row *row) {
     return td_rank_floor(row->blank) + TD_ONE_VALUE;
 }
 
+TD_INLINE bool td_covers_row(const td_row *row, td_range range) {
+    return range.lo <= td_least_rank(row);
+}
+
 TD_INLINE td_kept td_candidates(const td_row *row, float max) {
     td_kept kept = {{td_least_rank(row), td_ties_ceiling(td_rank_floor(max))}, INT64_MAX, 0, max};
     return kept;

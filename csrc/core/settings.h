@@ -17,21 +17,32 @@ typedef enum td_domain {
 } td_domain;
 
 /* X(field of td_call, integer or real, domain, default) */
-#define TD_SETTINGS(X)                                 \
-    X(top_k, integer, TD_ANY_INTEGER, 0)               \
-    X(min_keep, integer, TD_FROM_ONE, 1)               \
-    X(top_p, real, TD_NOT_NAN, 1)                      \
-    X(min_p, real, TD_NOT_NAN, 0)                      \
-    X(temperature, real, TD_FINITE, 1)                 \
-    X(repetition_penalty, real, TD_POSITIVE, 1)        \
-    X(frequency_penalty, real, TD_FINITE, 0)           \
-    X(presence_penalty, real, TD_FINITE, 0)            \
-    X(history_length, integer, TD_ANY_INTEGER, TD_ALL) \
-    X(penalty_window, integer, TD_ANY_INTEGER, 0)      \
-    X(prompt_length, integer, TD_ANY_INTEGER, 0)       \
-    X(count, integer, TD_COLUMNS, TD_ALL)              \
-    X(seed, integer, TD_BITS, 0)                       \
-    X(step, integer, TD_WORD, 0)                       \
+#define TD_SETTINGS(X)                                  \
+    X(top_k, integer, TD_ANY_INTEGER, 0)                \
+    X(min_keep, integer, TD_FROM_ONE, 1)                \
+    X(top_p, real, TD_NOT_NAN, 1)                       \
+    X(min_p, real, TD_NOT_NAN, 0)                       \
+    X(temperature, real, TD_FINITE, 1)                  \
+    X(repetition_penalty, real, TD_POSITIVE, 1)         \
+    X(frequency_penalty, real, TD_FINITE, 0)            \
+    X(presence_penalty, real, TD_FINITE, 0)             \
+    X(history_length, integer, TD_ANY_INTEGER, TD_ALL)  \
+    X(penalty_window, integer, TD_ANY_INTEGER, 0)       \
+    X(prompt_length, integer, TD_ANY_INTEGER, 0)        \
+    X(no_repeat_ngram_size, integer, TD_ANY_INTEGER, 0) \
+    X(dry_multiplier, real, TD_FINITE, 0)               \
+    X(dry_base, real, TD_POSITIVE, 1.75)                \
+    X(dry_allowed_length, integer, TD_ANY_INTEGER, 2)   \
+    X(dry_window, integer, TD_ANY_INTEGER, 0)           \
+    X(top_n_sigma, real, TD_NOT_NAN, 0)                 \
+    X(typical_p, real, TD_NOT_NAN, 1)                   \
+    X(epsilon_cutoff, real, TD_NOT_NAN, 0)              \
+    X(eta_cutoff, real, TD_NOT_NAN, 0)                  \
+    X(xtc_probability, real, TD_NOT_NAN, 0)             \
+    X(xtc_threshold, real, TD_NOT_NAN, 0.1)             \
+    X(count, integer, TD_COLUMNS, TD_ALL)               \
+    X(seed, integer, TD_BITS, 0)                        \
+    X(step, integer, TD_WORD, 0)                        \
     X(lane, integer, TD_WORD, TD_DEFAULT_LANE)
 
 #define TD_X(name, kind, domain, initial) TD_SETTING_##name,
@@ -55,6 +66,30 @@ typedef union td_settings {
 #undef TD_X
     td_value all[TD_SETTING_COUNT];
 } td_settings;
+
+#define TD_BIT(name) (UINT32_C(1) << TD_SETTING_##name)
+
+/* Each kind of work has a test of one row's settings, and the bits of those that it reads. */
+
+#define TD_PENALTIES \
+    (TD_BIT(repetition_penalty) | TD_BIT(frequency_penalty) | TD_BIT(presence_penalty))
+TD_RULE bool td_penalties_are_on(const td_settings *settings) {
+    return settings->repetition_penalty != 1 || settings->frequency_penalty != 0 ||
+           settings->presence_penalty != 0;
+}
+
+#define TD_REPEATS (TD_BIT(no_repeat_ngram_size) | TD_BIT(dry_multiplier))
+TD_RULE bool td_repeats_are_on(const td_settings *settings) {
+    return settings->no_repeat_ngram_size > 0 || settings->dry_multiplier != 0;
+}
+
+#define TD_RESEARCH                                                                          \
+    (TD_BIT(top_n_sigma) | TD_BIT(typical_p) | TD_BIT(epsilon_cutoff) | TD_BIT(eta_cutoff) | \
+     TD_BIT(xtc_probability))
+TD_RULE bool td_research_is_on(const td_settings *settings) {
+    return settings->top_n_sigma > 0 || settings->typical_p < 1 || settings->epsilon_cutoff > 0 ||
+           settings->eta_cutoff > 0 || settings->xtc_probability > 0;
+}
 
 TD_RULE bool td_domain_is_integer(td_domain domain) {
     return domain <= TD_BITS;

@@ -6,6 +6,15 @@
 
 #define TD_WHOLE_SPAN ((td_bits)(~UINT64_C(0) >> (64 - TD_SPAN)))
 #define TD_EACH_VEC(j) TD_UNROLL for (int j = 0; j < TD_SPAN; j += TD_LANES)
+#define TD_NO_SLOT UINT32_MAX
+
+/* A loop over a span in float64, with the clauses that let the CPU's compiler vectorise it. */
+#ifdef __CUDACC__
+#define TD_EACH_ITEM(j, ...) TD_UNROLL for (int j = 0; j < TD_SPAN; j++)
+#else
+#define TD_PRAGMA(...) _Pragma(#__VA_ARGS__)
+#define TD_EACH_ITEM(j, ...) TD_PRAGMA(omp simd __VA_ARGS__) for (int j = 0; j < TD_SPAN; j++)
+#endif
 
 /* The slot that item j of this member's span of group g stands for. */
 TD_INLINE uint32_t td_slot(uint32_t g, uint32_t j) {
@@ -41,6 +50,22 @@ TD_APART int64_t td_listed_id(const td_row *row, uint32_t column) {
 
 TD_INLINE bool td_is_token_id(int64_t id) {
     return id >= 0 && id < TD_MAX_TOKENS;
+}
+
+/* Whether `ids` may hold this. */
+TD_INLINE bool td_may_list(const td_row *row, int64_t id) {
+    return id >= 0 && id < row->id_limit;
+}
+
+/* The slot of one token, or TD_NO_SLOT. Unlike the rest here, it is for the whole team. */
+TD_INLINE uint32_t td_slot_of_id(const td_row *row, int64_t id) {
+    if (!row->ids.data)
+        return (uint64_t)id - row->first_id - row->skew < row->count ? (uint32_t)id - row->first_id
+                                                                     : TD_NO_SLOT;
+    int64_t found = -1;
+    TD_SHARE (column, row->count)
+        found = td_listed_id(row, column) == id ? column : found;
+    return (uint32_t)td_team_max(found);
 }
 
 /* The token in a slot that is not empty. */
@@ -148,7 +173,7 @@ TD_APART void td_check_ids(const td_row *row, uint32_t g, float *span) {
     TD_ROLLED
     for (int j = 0; j < TD_SPAN && td_slot(g, j) < row->count; j++) {
         int64_t id = td_listed_id(row, td_slot(g, j));
-        if (!td_is_token_id(id))
+        if (!td_may_list(row, id))
             span[j] = NAN;
         else if (row->bitmask.type != TD_NONE && !(td_bitmask_word(row, id / 32) >> id % 32 & 1))
             span[j] = row->blank;
@@ -175,6 +200,12 @@ TD_APART void td_read_edited(const td_row *row, uint32_t g, float *span) {
         td_keep(td_allowed(row, g), span, row->blank, span);
     if (row->ids.data)
         td_check_ids(row, g, span);
+    if (row->ceiling != INT64_MAX) {
+        TD_EACH_BIT (j, td_reach(span, td_rank_value(row->ceiling))) {
+            if (td_rank_of(span[j], td_token(row, td_slot(g, j)), row->flip) > row->ceiling)
+                span[j] = row->blank;
+        }
+    }
 }
 
 /* This member's span of group g. `buffer` never reaches a call, so it can stay in registers. */
@@ -190,6 +221,18 @@ TD_INLINE const float *td_read_span(const td_row *row, uint32_t g, float *buffer
 #else
     td_read_edited(row, g, buffer);
 #endif
+    return buffer;
+}
+
+/* The same for another array, with 0 in empty slots. */
+TD_INLINE const float *td_read_plainly(const td_row *row, const td_view *view, uint32_t g,
+                                       float *buffer) {
+    if (view->packed && td_group_is_whole(row, g))
+        return td_load_packed(td_item(view, g * TD_GROUP - row->skew), view->type, buffer);
+    const td_view from = *view;
+    float items[TD_SPAN];
+    td_read_items(row, &from, g, 0, items);
+    memcpy(buffer, items, sizeof items);
     return buffer;
 }
 

@@ -38,6 +38,8 @@ TD_INLINE td_scale td_make_scale(bool logits, float max, float temperature) {
     return scale;
 }
 
+#define TD_UNDERFLOW 0x1p-1000 /* a weight that td_exp gives below this stands for 0 */
+
 /* exp(a) for a <= 0, within 2^-46; about 1e-304 below -700. It has no branch, so it vectorises. */
 TD_INLINE double td_exp(double a) {
     a = TD_MAX(a, -700.0);
@@ -52,6 +54,21 @@ TD_INLINE double td_exp(double a) {
     return (low + r4 * (middle + r4 * high)) * power;
 }
 
+/* ln of a normal number, within 2^-50 and likewise: the series of 2 atanh((m - 1) / (m + 1)) for
+ * its mantissa m, taken between the roots of 1/2 and 2. */
+TD_INLINE double td_log(double x) {
+    const uint64_t root_half = UINT64_C(0x3fe6a09e667f3bcd);
+    const uint64_t bits = td_double_bits(x) + (UINT64_C(0x3ff0000000000000) - root_half);
+    const double mantissa = td_bits_double((bits & UINT64_C(0x000fffffffffffff)) + root_half);
+    const double n = td_bits_double(td_double_bits(0x1p52) | bits >> 52) - (0x1p52 + 1023);
+    const double s = (mantissa - 1) / (mantissa + 1), s2 = s * s;
+    double series = 1.0 / 19;
+    TD_UNROLL
+    for (int odd = 17; odd > 0; odd -= 2)
+        series = series * s2 + 1.0 / odd;
+    return n * TD_LN_2 + 2 * s * series;
+}
+
 TD_INLINE double td_exponent(td_scale scale, float x) {
     return ((double)x - scale.max) * scale.inverse;
 }
@@ -61,16 +78,25 @@ TD_INLINE double td_weight(td_scale scale, float x) {
 }
 
 TD_INLINE double td_log_weight(td_scale scale, float x) {
-    return scale.logits ? td_exponent(scale, x) : log(x * scale.inverse);
+    return scale.logits ? td_exponent(scale, x) : td_log(x * scale.inverse);
 }
 
-/* The lowest rank of the lowest value whose weight reaches `weight`, which is at most 1. */
-TD_INLINE td_rank td_weight_floor(td_scale scale, double weight) {
-    double origin = scale.logits ? scale.max : 0;
-    double offset = scale.logits ? log(weight) / scale.inverse : weight * scale.max;
-    float nearest = (float)TD_MAX(origin + offset, -FLT_MAX);
+/* The lowest rank of the lowest value that lies `offset` or more above `origin`. */
+TD_INLINE td_rank td_floor_at(double origin, double offset) {
+    float nearest = td_saturate(origin + offset);
     /* The difference decides, since origin + offset may have lost the offset's digits. */
     return td_rank_floor(nearest) + (nearest - origin >= offset ? 0 : TD_ONE_VALUE);
+}
+
+/* The lowest rank of the lowest value whose weight reaches `weight`. */
+TD_INLINE td_rank td_weight_floor(td_scale scale, double weight) {
+    return td_floor_at(scale.logits ? scale.max : 0,
+                       scale.logits ? log(weight) / scale.inverse : weight * scale.max);
+}
+
+TD_INLINE td_rank td_log_weight_floor(td_scale scale, double log_weight) {
+    return td_floor_at(scale.logits ? scale.max : 0,
+                       scale.logits ? log_weight / scale.inverse : exp(log_weight) * scale.max);
 }
 
 /* log2 of a logit's rough weight. */

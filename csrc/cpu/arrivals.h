@@ -13,7 +13,7 @@
  * unpacking products, so here each word of Philox stays in the low half of a td_wide's lane. */
 TD_APART void td_time_row(const td_row *row) {
     static const uint32_t lanes[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
-    const td_noise noise = td_row_noise(row, 0);
+    const td_noise noise = td_race_noise(row, 0);
     const td_wide zero = {0};
     td_wide keys[10][2];
     for (uint32_t round = 0; round < 10; round++) {

@@ -9,9 +9,6 @@ typedef bool td_run_rows(const td_plan *plan, char *workspace, uint32_t start, u
 
 td_run_rows td_run_rows_scalar, td_run_rows_avx2, td_run_rows_avx512;
 
-/* Adds 1 to every row's step. */
-void td_advance_all(const td_plan *plan);
-
 /* NULL if this processor or build lacks the instruction set. */
 td_run_rows *td_isa_runner(td_isa isa);
 

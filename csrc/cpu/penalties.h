@@ -38,9 +38,12 @@ TD_APART void td_patch_best(const td_plan *plan, td_row *row) {
     bool only_top_k_counts = (row->greedy || (settings->top_k > 0 && plan->order != TD_JOINT)) &&
                              (!plan->reports || plan->logprobs_of == TD_OF_KEPT);
     if (!only_top_k_counts || row->groups < TD_PARTITIONS || k > TD_PARTITIONS * 3 / 4 ||
-        row->ids.data || plan->bias_ids.length || !td_penalties_lower(settings))
+        row->ids.data || plan->bias_ids.length || !td_penalties_lower(settings) ||
+        td_repeats_are_on(settings) || (!row->greedy && settings->top_n_sigma > 0))
         return;
-    const td_window window = td_penalty_window(row);
+    td_window windows[2];
+    td_penalty_windows(row, windows);
+    const td_window window = windows[0], drafts = windows[1];
     if (window.start == window.end || (window.end - window.start) / TD_SPAN >= 2 * row->list_size)
         return;
     const float floor =
@@ -53,7 +56,9 @@ TD_APART void td_patch_best(const td_plan *plan, td_row *row) {
     const td_patcher to = td_start_patches(row);
     TD_EACH_SIFTED (at, window, sifted)
         td_touch(&to, td_id_at(&window.ids, at));
+    TD_WALK_WINDOW(drafts, drafts.ids.type, 1, td_touch(&to, id))
     td_number_patches(row, to);
+    TD_WALK_WINDOW(drafts, drafts.ids.type, 1, td_count_entry(&to, id, occurs))
     TD_EACH_SIFTED (at, window, sifted)
         td_count_entry(&to, td_id_at(&window.ids, at), at >= window.prompt_length);
     td_mend_summary(row, to.lazy, row->summary, (td_stretch){0, row->groups});

@@ -77,11 +77,16 @@ TD_INLINE bool td_run_each(const td_plan *plan, char *workspace, uint32_t start,
     bool good = true;
     td_attach(plan, &row, workspace, NULL);
     for (uint32_t number = start; number < end; number++) {
+        /* A sequence ends at a rejected draft, whose position `row` then goes on holding. */
+        if (plan->verify && number % plan->rows[0] && !td_accepted(plan, row.index))
+            continue;
         td_open(plan, number, &row);
         row.weighed &= !row.logits; /* td_guess_nucleus stands in for their masses */
         td_summarise_row(&row);
         if (td_needs_patches(plan, &row))
             td_patch_best(plan, &row);
+        if (row.judges)
+            *row.draft_sums = td_sum_draft_probs(&row, 0, row.groups);
         if (row.races)
             td_time_row(&row);
         good &= td_finish(plan, &row, row.races);

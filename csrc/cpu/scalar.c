@@ -52,12 +52,3 @@ TD_INLINE uint32_t td_ivec_fold_max(td_ivec n) {
 bool td_run_rows_scalar(const td_plan *plan, char *workspace, uint32_t start, uint32_t end) {
     return td_run_each(plan, workspace, start, end);
 }
-
-void td_advance_all(const td_plan *plan) {
-    const td_column *steps = &plan->columns[TD_SETTING_step];
-    for (uint32_t number = 0; number < plan->row_count; number++) {
-        uint32_t index[TD_ROW_AXES];
-        td_row_index(plan, number, index);
-        td_advance_step(plan, index, td_load_integer(td_column_item(steps, index), steps->type));
-    }
-}

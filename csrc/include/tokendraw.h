@@ -61,13 +61,9 @@ typedef enum td_advance {
     TD_ADVANCE_ALL_OR_NONE /* host calls only: one bad row holds every step back */
 } td_advance;
 
-typedef enum td_route {
-    TD_ROUTE_EXACT = 1,      /* settle every comparison in float64 */
-    TD_ROUTE_NO_CLUSTERS = 2 /* run as on a GPU older than sm_90 */
-} td_route;
-
 /* `length` items for each row, in the memory of the device that runs the call. An array of type
- * TD_NONE is absent. Strides count bytes and may be 0 or negative; no alignment is needed. */
+ * TD_NONE is absent. Strides count bytes and may be negative, or 0 in an input; no alignment is
+ * needed. */
 typedef struct td_array {
     void *data;
     td_type type;
@@ -155,9 +151,17 @@ typedef struct td_call {
 
     /* How to run. None of these changes a token. */
     td_isa isa;
-    int32_t workers;       /* host threads that may share the rows */
-    td_parallel *parallel; /* starts them; NULL keeps the call on the caller's thread */
-    uint32_t routes;       /* td_route flags, which force the rare branches for tests */
+    int32_t workers;                /* host threads that may share the rows */
+    td_parallel *parallel;          /* starts them; NULL keeps the call on the caller's thread */
+    const struct td_extras *extras; /* private: leave it NULL */
+
+    /* Research filters */
+    td_real top_n_sigma, typical_p, epsilon_cutoff, eta_cutoff, xtc_probability, xtc_threshold;
+
+    /* Edits against repeats, which read `history` */
+    td_integer no_repeat_ngram_size, dry_allowed_length, dry_window;
+    td_real dry_multiplier, dry_base;
+    td_array dry_breakers; /* integers: token ids, negative for padding */
 } td_call;
 
 /* Fills the first `size` bytes of a call with the defaults: one row, one worker, every filter and

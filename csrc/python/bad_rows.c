@@ -15,6 +15,13 @@ static PyObject *describe(const request *r, const char *index, const td_fault *f
     const char *name = r->input->name, *comma = r->lead ? ", " : "";
     bool edited = r->given[KEY_bias] || r->given[KEY_history];
     phrase value = tdpy_say_number(fault->value);
+    if (fault->cause == TD_CAUSE_DRAFT && fault->where < 0)
+        return PyUnicode_FromFormat(
+            "draft_probs[%s, :] is all 0; pass what the draft was drawn from", index);
+    if (fault->cause == TD_CAUSE_DRAFT)
+        return PyUnicode_FromFormat(
+            "draft_probs[%s, %d] is %s; probabilities must be finite and not negative", index,
+            fault->where, value.text);
     switch (fault->cause) {
     case TD_CAUSE_VALUE:
         return PyUnicode_FromFormat("%s[%s%s%d] is %s%s; %s", name, index, comma, fault->where,
@@ -25,12 +32,14 @@ static PyObject *describe(const request *r, const char *index, const td_fault *f
             "%s[%s%s:] has no candidate; at least one token must %s", name, index, comma,
             r->call.logits ? "be allowed, with a logit above -inf" : "have a probability above 0");
     case TD_CAUSE_ID:
-        return PyUnicode_FromFormat("ids[%s%s%d] is %s; pass token ids from 0 to 2**31 - 1, or a "
+        return PyUnicode_FromFormat("ids[%s%s%d] is %s; pass token ids from 0 to %s, or a "
                                     "count that leaves the padding out",
-                                    index, comma, fault->where, value.text);
+                                    index, comma, fault->where, value.text,
+                                    r->extras.torch.vocab_size ? "below the seed's vocab_size"
+                                                               : "2**31 - 1");
     case TD_CAUSE_LAST_STEP:
         return PyUnicode_FromFormat(
-            "step is %s, the last of its type or range, and cannot advance; start a new seed",
+            "step is %s, at the end of its type or range, and cannot advance; start a new seed",
             value.text);
     default: return tdpy_describe_refusal(fault);
     }

@@ -72,16 +72,29 @@ static void widen(operand *op, int ndim) {
     op->ndim = ndim;
 }
 
+void tdpy_bind_outer(request *r, operand *op, td_array *slot) {
+    if (r->outer < r->lead) {
+        op->shape[r->lead] = op->ndim > r->outer ? op->shape[r->outer] : 1;
+        op->strides[r->lead] = op->ndim > r->outer ? op->strides[r->outer] : 0;
+        op->shape[r->outer] = 1;
+        op->ndim = r->lead + 1;
+    }
+    tdpy_bind(r, op, slot);
+}
+
 bool tdpy_bind_per_row(request *r, operand *op, td_array *slot) {
     if (!r->input)
         return true;
     if (op->ndim == 0)
-        widen(op, r->lead);
-    bool has_axes = op->ndim == r->lead || (op->ndim == r->lead + 1 && op->shape[r->lead] == 1);
-    if (!has_axes || !axes_fit(r, op, 0, r->lead))
-        return refuse_shape(r, op,
-                            "a scalar, or an array with every leading axis, at its size or at 1");
-    tdpy_bind(r, op, slot);
+        widen(op, r->outer);
+    bool has_axes = op->ndim == r->outer || (op->ndim == r->outer + 1 && op->shape[r->outer] == 1);
+    if (!has_axes || !axes_fit(r, op, 0, r->outer))
+        return refuse_shape(
+            r, op,
+            r->outer < r->lead
+                ? "a scalar, or an array with the axes before the positions"
+                : "a scalar, or an array with every leading axis, at its size or at 1");
+    tdpy_bind_outer(r, op, slot);
     return true;
 }
 
@@ -89,20 +102,28 @@ bool tdpy_bind_lists(request *r, operand *op, td_array *slot) {
     if (!r->input)
         return true;
     if (op->ndim == 1)
-        widen(op, r->lead + 1);
-    if (op->ndim != r->lead + 1 || !axes_fit(r, op, 0, r->lead))
-        return refuse_shape(r, op, "one axis for all rows, or every leading axis and one more");
-    tdpy_bind(r, op, slot);
+        widen(op, r->outer + 1);
+    const bool by_position = slot == &r->call.bitmask && op->ndim == r->lead + 1;
+    const int axes = by_position ? r->lead : r->outer;
+    if (op->ndim != axes + 1 || !axes_fit(r, op, 0, axes))
+        return refuse_shape(r, op,
+                            r->outer < r->lead
+                                ? "one axis for all sequences, or their axes and one more"
+                                : "one axis for all rows, or every leading axis and one more");
+    (by_position ? tdpy_bind : tdpy_bind_outer)(r, op, slot);
     return true;
 }
 
 bool tdpy_bind_broadcast(request *r, operand *op, td_array *slot) {
     if (!r->input)
         return true;
-    if (op->ndim > r->input->ndim || !axes_fit(r, op, r->input->ndim - op->ndim, op->ndim))
+    const bool by_position = op->ndim == r->lead + 1;
+    const int axes = by_position ? r->lead : r->outer, own = op->ndim - 1;
+    const bool columns_fit = own < 0 || op->shape[own] == 1 || op->shape[own] == r->columns;
+    if (own > axes || !columns_fit || !axes_fit(r, op, axes - own, own))
         return refuse_shape(r, op, "an array that broadcasts to the input");
-    widen(op, r->input->ndim);
-    tdpy_bind(r, op, slot);
+    widen(op, axes + 1);
+    (by_position ? tdpy_bind : tdpy_bind_outer)(r, op, slot);
     slot->length = r->columns;
     return true;
 }

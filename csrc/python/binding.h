@@ -18,6 +18,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "core/extras.h"
 #include "core/settings.h"
 #include "runtime.h"
 
@@ -68,7 +69,13 @@ PyObject *tdpy_tuple(int length, const int64_t *values);
 PyObject *tdpy_attribute(PyObject *object, const char *name);
 
 /* The Python modules that do the binding's rare work. Each is imported at first use. */
-typedef enum helper { HELPER_CONVERT, HELPER_LIBRARIES, HELPER_RESULTS, HELPER_NUMPY } helper;
+typedef enum helper {
+    HELPER_CONVERT,
+    HELPER_LIBRARIES,
+    HELPER_RESULTS,
+    HELPER_TORCH_SEED,
+    HELPER_NUMPY
+} helper;
 
 PyObject *tdpy_helper(helper module, const char *name);
 

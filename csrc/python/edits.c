@@ -31,7 +31,7 @@ static PyObject *array_of_ids(const char *name, PyObject *object) {
     return tdpy_call_helper(HELPER_CONVERT, "token_lists", "(sO)", name, object);
 }
 
-static operand *add_integers(request *r, const char *name, PyObject *object) {
+operand *tdpy_add_token_ids(request *r, const char *name, PyObject *object) {
     PyObject *array = tdpy_is_direct(object) ? Py_NewRef(object) : array_of_ids(name, object);
     operand *op = array ? tdpy_add_operand(r, name, array, false) : NULL;
     Py_XDECREF(array);
@@ -67,9 +67,11 @@ static bool refuse_penalties(request *r) {
         {TD_SETTING_repetition_penalty, KEY_repetition_penalty},
         {TD_SETTING_frequency_penalty, KEY_frequency_penalty},
         {TD_SETTING_presence_penalty, KEY_presence_penalty},
+        {TD_SETTING_no_repeat_ngram_size, KEY_no_repeat_ngram_size},
+        {TD_SETTING_dry_multiplier, KEY_dry_multiplier},
     };
     for (int i = 0; i < COUNT_OF(penalties); i++)
-        if (r->given[penalties[i].key] && tdpy_setting_is_on(r, penalties[i].setting))
+        if (tdpy_setting_is_on(r, penalties[i].setting))
             return tdpy_fail(
                 PyExc_ValueError,
                 "%s is on, but history is None; pass the tokens so far, or [] for none",
@@ -80,15 +82,23 @@ static bool refuse_penalties(request *r) {
 static bool read_history(request *r) {
     if (!r->given[KEY_history])
         return !r->input || refuse_penalties(r);
-    operand *op = add_integers(r, "history", r->given[KEY_history]);
+    operand *op = tdpy_add_token_ids(r, "history", r->given[KEY_history]);
     return op && check_length(op, TD_MAX_ITEMS) && tdpy_bind_lists(r, op, &r->call.history);
+}
+
+static bool read_breakers(request *r) {
+    PyObject *object = r->given[KEY_dry_breakers];
+    if (!object)
+        return true;
+    operand *op = tdpy_add_token_ids(r, "dry_breakers", object);
+    return op && check_length(op, TD_MAX_ITEMS) && tdpy_bind_lists(r, op, &r->call.dry_breakers);
 }
 
 static bool read_sparse_bias(request *r, PyObject *pair) {
     if (PyTuple_Size(pair) != 2)
         return tdpy_fail(PyExc_ValueError, "bias is a tuple of %zd; pass (ids, values)",
                          PyTuple_Size(pair));
-    operand *ids = add_integers(r, "bias ids", PyTuple_GetItem(pair, 0));
+    operand *ids = tdpy_add_token_ids(r, "bias ids", PyTuple_GetItem(pair, 0));
     operand *values = ids ? add_bias_values(r, "bias values", PyTuple_GetItem(pair, 1)) : NULL;
     if (!values || !check_length(ids, TD_MAX_TOKENS / 2) ||
         !tdpy_bind_lists(r, ids, &r->call.bias_ids) ||
@@ -135,7 +145,8 @@ static bool read_bitmask(request *r) {
 }
 
 bool tdpy_read_edits(request *r) {
-    return !r->call.logits || (read_history(r) && read_bias(r) && read_mask(r) && read_bitmask(r));
+    return !r->call.logits ||
+           (read_history(r) && read_breakers(r) && read_bias(r) && read_mask(r) && read_bitmask(r));
 }
 
 static int64_t columns_in_use(const request *r, const operand *counts, int64_t row) {
@@ -146,17 +157,18 @@ static int64_t columns_in_use(const request *r, const operand *counts, int64_t r
 }
 
 /* A wrong id on the host is an error whatever `check` says, where a kernel only sees a bad row. */
-static bool check_ids(request *r, const operand *ids) {
+bool tdpy_check_ids(request *r) {
+    const operand *ids = tdpy_operand_in(r, &r->call.ids);
     const operand *counts = tdpy_operand_in(r, &r->call.count.rows);
     bool kernel_raises = r->device == HOST && r->check != CHECK_NEVER;
-    if (kernel_raises || ids->device != HOST || (counts && counts->device != HOST))
+    if (!ids || kernel_raises || ids->device != HOST || (counts && counts->device != HOST))
         return true;
     for (int64_t row = 0; row < r->rows; row++) {
         const char *first = tdpy_row_of(r, ids, row);
         int64_t count = columns_in_use(r, counts, row);
         for (int64_t column = 0; column < count; column++) {
             int64_t id = td_load_integer(first + column * ids->strides[r->lead], ids->type);
-            if (id < 0 || id >= TD_MAX_TOKENS)
+            if (id < 0 || id >= tdpy_id_limit(r))
                 return tdpy_refuse_row(r, row,
                                        &(td_fault){TD_CAUSE_ID, (int32_t)column, (double)id});
         }
@@ -170,7 +182,6 @@ bool tdpy_read_ids(request *r) {
     if (r->call.vocab_offset)
         return tdpy_fail(PyExc_ValueError, "vocab_offset is %lld beside ids; add it to ids instead",
                          (long long)r->call.vocab_offset);
-    operand *op = add_integers(r, "ids", r->given[KEY_ids]);
-    return op && tdpy_bind_exact(r, op, &r->call.ids, r->columns) &&
-           (!r->input || check_ids(r, op));
+    operand *op = tdpy_add_token_ids(r, "ids", r->given[KEY_ids]);
+    return op && tdpy_bind_exact(r, op, &r->call.ids, r->columns);
 }

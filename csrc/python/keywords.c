@@ -35,7 +35,10 @@ static keyword find_keyword(PyObject *name) {
 
 static bool refuse_keyword(const signature *function, PyObject *name, keyword key) {
     const char *hint = "";
-    if (key != KEY_COUNT && keywords[key].group == LOGITS)
+    if (key != KEY_COUNT && function->groups & VERIFY && keywords[key].group & (SAMPLE | OUT))
+        hint = "; it returns tokens and their count alone";
+    else if (key != KEY_COUNT && !(function->groups & LOGITS) &&
+             (keywords[key].group == LOGITS || key == KEY_logits))
         hint = function->groups & DRAW ? "; it is for logits, so call sample_logits"
                                        : "; it is for logits, so call filter_logits";
     return tdpy_fail(PyExc_TypeError, "%s() got an unexpected keyword argument %R%s",
@@ -54,7 +57,8 @@ bool tdpy_sort_arguments(const signature *function, PyObject *const *args, Py_ss
     for (Py_ssize_t i = 0; i < total; i++) {
         PyObject *name = i < positional ? NULL : PyTuple_GetItem(names, i - positional);
         keyword key = name ? find_keyword(name) : function->positional[i];
-        if (key == KEY_COUNT || !(keywords[key].group & (function->groups | ANY)))
+        if (key == KEY_COUNT ||
+            (key != function->input && !(keywords[key].group & (function->groups | ANY))))
             return refuse_keyword(function, name, key);
         if (seen >> key & 1)
             return tdpy_fail(PyExc_TypeError, "%s() got multiple values for argument %R",

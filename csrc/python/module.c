@@ -13,11 +13,17 @@
         return body(&function, args, positional, names);                      \
     }
 
-ENTRY(sample, tdpy_serve, "sample", PROBS | DRAW, 4, {KEY_probs, KEY_top_k, KEY_top_p, KEY_seed})
-ENTRY(sample_logits, tdpy_serve, "sample_logits", LOGITS | DRAW, 1, {KEY_logits})
-ENTRY(filter_probs, tdpy_serve, "filter_probs", PROBS, 3, {KEY_probs, KEY_top_k, KEY_top_p})
-ENTRY(filter_logits, tdpy_serve, "filter_logits", LOGITS, 1, {KEY_logits})
-ENTRY(check_settings, tdpy_check_only, "Sampler", LOGITS | DRAW, 0, {KEY_logits})
+#define DRAWS (DRAW | SAMPLE | OUT)
+
+ENTRY(sample, tdpy_serve, "sample", DRAWS, KEY_probs, 4,
+      {KEY_probs, KEY_top_k, KEY_top_p, KEY_seed})
+ENTRY(sample_logits, tdpy_serve, "sample_logits", LOGITS | DRAWS, KEY_logits, 1, {KEY_logits})
+ENTRY(filter_probs, tdpy_serve, "filter_probs", OUT, KEY_probs, 3,
+      {KEY_probs, KEY_top_k, KEY_top_p})
+ENTRY(filter_logits, tdpy_serve, "filter_logits", LOGITS | OUT, KEY_logits, 1, {KEY_logits})
+ENTRY(verify, tdpy_serve, "verify", LOGITS | DRAW | VERIFY, KEY_target_logits, 3,
+      {KEY_draft_tokens, KEY_target_logits, KEY_draft_probs})
+ENTRY(check_settings, tdpy_check_only, "Sampler", LOGITS | DRAWS, KEY_logits, 0, {KEY_logits})
 
 /* How calls run */
 
@@ -110,6 +116,8 @@ static PyMethodDef methods[] = {
     {"sample_logits", METHOD(sample_logits), FASTCALL, sample_logits_doc},
     {"filter_probs", METHOD(filter_probs), FASTCALL, filter_probs_doc},
     {"filter_logits", METHOD(filter_logits), FASTCALL, filter_logits_doc},
+    {"verify", METHOD(verify), FASTCALL, verify_doc},
+    {"_twist", tdpy_twist, METH_O, "Continues the MT19937 state at the start of a uint32 array."},
     {"_check_settings", METHOD(check_settings), FASTCALL,
      "Raises what sample_logits would for these keywords, whatever its input."},
     {"_configure", configure, METH_VARARGS, "(cpu, threads, cpu_only): sets the defaults"},

@@ -16,9 +16,10 @@ int64_t tdpy_plan_parts(request *r) {
     int innermost[TD_ROW_AXES], used = 0; /* the leading axis whose strides each row axis has */
     for (int axis = r->lead; axis-- > 0;) {
         int64_t size = r->input->shape[axis];
-        if (size == 1)
+        const bool positions = axis >= r->outer; /* which always have row axis 0 to themselves */
+        if (size == 1 && !positions)
             continue;
-        if (used && continues(r, axis, innermost[used - 1], sizes[used - 1])) {
+        if (used > r->lead - r->outer && continues(r, axis, innermost[used - 1], sizes[used - 1])) {
             sizes[used - 1] *= size;
         } else if (used < TD_ROW_AXES) {
             innermost[used] = axis;

@@ -5,8 +5,9 @@
 #include "python/keywords.h"
 #include "python/operand.h"
 
-/* Settings, then the input, six edit arrays, ids and six results. */
-#define MAX_OPERANDS (TD_SETTING_COUNT + 14)
+/* Settings, then the input, seven edit arrays, ids, and six results or verify's four arrays.
+ * torch's noise stands in for the seed. */
+#define MAX_OPERANDS (TD_SETTING_COUNT + 15)
 
 typedef enum check_mode { CHECK_DEFAULT, CHECK_ALWAYS, CHECK_NEVER } check_mode;
 
@@ -18,18 +19,24 @@ typedef struct request {
     operand *input;
     int lead; /* the number of leading axes */
     int64_t rows, columns;
+    /* In verify, the last of those runs over positions, and settings have only the `outer` ones. */
+    int outer;
+    int64_t positions;
     int device;
     void *stream;
 
     check_mode check;
     int64_t draws, logprobs;
     bool seed_repeats; /* the caller gave one integer */
+    bool torch_seed;
+    PyObject *stream_before; /* owned: what undoes the taking of torch's noise, or NULL */
 
     int operand_count;
     operand *out;
     operand *results; /* the first of those made for the call, which come last */
 
     td_call call;
+    td_extras extras;
     int scalar_count;
     int64_t scalars[4]; /* the memory of results that become NumPy scalars */
 
@@ -43,6 +50,10 @@ typedef struct request {
     op < (r)->operands + (r)->operand_count; \
     op++
 
+static inline int64_t tdpy_id_limit(const request *r) {
+    return r->extras.torch.vocab_size ? r->extras.torch.vocab_size : TD_MAX_TOKENS;
+}
+
 /* request.c */
 
 bool tdpy_request_init(void);
@@ -54,6 +65,9 @@ PyObject *tdpy_serve(const signature *function, PyObject *const *args, Py_ssize_
 /* Reads the arguments as far as that is possible without an input, and returns None. */
 PyObject *tdpy_check_only(const signature *function, PyObject *const *args, Py_ssize_t positional,
                           PyObject *names);
+
+/* Converts a host operand of integers or bools to float32. */
+bool tdpy_make_floats(operand *op);
 
 /* bind.c: giving an operand its slot, by one of the rules for shapes */
 
@@ -79,6 +93,9 @@ bool tdpy_bind_broadcast(request *r, operand *op, td_array *slot);
 #define NO_AXIS (-1)
 bool tdpy_bind_exact(request *r, operand *op, td_array *slot, int64_t length);
 
+/* For a shape that is known to fit the outer axes, with or without one more. */
+void tdpy_bind_outer(request *r, operand *op, td_array *slot);
+
 /* The first item that a bound operand has for a row. */
 char *tdpy_row_of(const request *r, const operand *op, int64_t row);
 
@@ -90,28 +107,44 @@ bool tdpy_read_setting(request *r, int setting, PyObject *object);
 /* One whole number for the call, from `low` to `high`. *value is left alone if none is given. */
 bool tdpy_read_whole(request *r, keyword key, int64_t low, int64_t high, int64_t *value);
 
-/* Whether a real setting may differ from its default in some row. If not, it becomes a scalar. */
+/* Whether a setting that switches some work on may do so in some row. If not, it becomes a scalar.
+ */
 bool tdpy_setting_is_on(request *r, int setting);
 
 /* Words a TD_CAUSE_SETTING fault as "top_k is 2.5; ...". */
 PyObject *tdpy_describe_refusal(const td_fault *fault);
 
-/* options.c, edits.c, seeds.c, overlap.c: the other arguments */
+/* options.c, edits.c, drafts.c, seeds.c, overlap.c: the other arguments */
 
 bool tdpy_read_options(request *r);
 bool tdpy_read_stream(request *r);
 
 bool tdpy_read_edits(request *r);
 bool tdpy_read_ids(request *r);
+/* After torch's noise is taken, which may set the limit. */
+bool tdpy_check_ids(request *r);
+operand *tdpy_add_token_ids(request *r, const char *name, PyObject *object);
+
+bool tdpy_read_drafts(request *r);
 
 bool tdpy_seeds_init(void);
 bool tdpy_read_seed(request *r);
-bool tdpy_watch_seed_reuse(const request *r);
+bool tdpy_watch_seed_reuse(request *r);
 
-/* Whether the host's scalars leave nothing to chance. */
-bool tdpy_is_greedy(const td_call *call);
+/* Whether the call may use noise, as far as the host can tell. */
+bool tdpy_is_random(request *r);
 
 bool tdpy_check_writes(request *r);
+
+/* torch_seed.c */
+
+bool tdpy_check_torch_seed(request *r);
+
+/* Moves the stream on, if the call has one. Should the call then fail, it returns what it took. */
+bool tdpy_take_torch_noise(request *r);
+void tdpy_return_torch_noise(request *r);
+
+PyObject *tdpy_twist(PyObject *module, PyObject *array);
 
 /* results.c */
 

@@ -85,14 +85,15 @@ static bool make(request *r, const char *name, td_array *slot, td_type type, int
     op->written = true;
     op->device = r->device;
     op->type = type;
-    op->ndim = r->lead + (length != NO_AXIS);
+    const bool for_sequences = slot == &r->extras.emitted;
+    op->ndim = for_sequences ? r->outer : r->lead + (length != NO_AXIS);
     for (int axis = 0; axis < op->ndim; axis++)
         op->shape[axis] = axis < r->lead ? r->input->shape[axis] : length;
     if (!(!r->input->foreign   ? make_with_numpy(r, op)
           : exchange_serves(r) ? make_by_exchange(r, op)
                                : make_in_python(r, op)))
         return false;
-    tdpy_bind(r, op, slot);
+    (for_sequences ? tdpy_bind_outer : tdpy_bind)(r, op, slot);
     return true;
 }
 
@@ -103,6 +104,8 @@ bool tdpy_make_results(request *r) {
     if (!r->out &&
         !make(r, "tokens", main_slot(r), draws(r) ? TD_INT64 : TD_FLOAT32, main_length(r)))
         return false;
+    if (r->extras.verify)
+        return make(r, "count", &r->extras.emitted, TD_INT64, NO_AXIS);
     return r->logprobs == NO_AXIS ||
            (make(r, "logprob", &call->logprob, TD_FLOAT32, r->draws) &&
             make(r, "top_ids", &call->top_ids, TD_INT64, r->logprobs) &&
@@ -166,7 +169,19 @@ static PyObject *deliver_draw(request *r) {
     return draw;
 }
 
+static PyObject *deliver_verified(request *r) {
+    PyObject *tokens = deliver_one(r, r->results);
+    PyObject *count = tokens ? deliver_one(r, r->results + 1) : NULL;
+    PyObject *both =
+        count ? tdpy_call_helper(HELPER_RESULTS, "Verified", "(OO)", tokens, count) : NULL;
+    Py_XDECREF(tokens);
+    Py_XDECREF(count);
+    return both;
+}
+
 PyObject *tdpy_deliver(request *r) {
+    if (r->extras.verify)
+        return deliver_verified(r);
     if (r->logprobs != NO_AXIS)
         return deliver_draw(r);
     return deliver_one(r, r->out ? r->out : r->results);

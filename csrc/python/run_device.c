@@ -26,8 +26,11 @@ static const char *obstacle_to_capture(request *r, const char **culprit) {
         return "TOKENDRAW_BACKEND=cpu synchronises, which graph capture forbids; unset it";
     if (on_host)
         return "%s is on the host, and graph capture cannot copy it; move it to the device";
-    if (r->function->groups & DRAW && !is_in_device_memory(r, &r->call.seed) &&
-        !is_in_device_memory(r, &r->call.step) && !tdpy_is_greedy(&r->call))
+    if (r->torch_seed && r->function->groups & DRAW)
+        return "seed is torch's noise, which graph capture would freeze; pass an integer seed, and "
+               "step as a device array, with advance=True";
+    if (!is_in_device_memory(r, &r->call.seed) && !is_in_device_memory(r, &r->call.step) &&
+        tdpy_is_random(r))
         return "under graph capture, a seed and a step on the host would freeze, and every replay "
                "would draw with the same noise; pass step as a device array, with advance=True";
     return NULL;
@@ -146,7 +149,8 @@ static bool launch(request *r) {
 
 static bool run_on_current_device(request *r) {
     stream_set others;
-    if (!check_capture(r) || !find_other_streams(r, &others) || !tdpy_make_results(r))
+    if (!check_capture(r) || !tdpy_take_torch_noise(r) || !tdpy_check_ids(r) ||
+        !find_other_streams(r, &others) || !tdpy_make_results(r))
         return false;
     return !r->rows || (wait_for(&others, r->stream) && launch(r) && hold_back(&others, r->stream));
 }

@@ -5,9 +5,7 @@
 
 /* Work is counted in columns read, of which a core does several in a nanosecond. */
 #define WORK_OF_A_DRAW 1024
-#define WORK_WORTH_THE_GIL                                                                         \
-    16384                          /* below it, getting the GIL back can take longer than the call \
-                                    */
+#define WORK_WORTH_THE_GIL 16384   /* below it, getting the GIL back can outlast the call */
 #define WORK_WORTH_A_THREAD 262144 /* about the time that a thread takes to wake */
 
 #define LARGEST_SPARE ((size_t)64 << 20)
@@ -56,10 +54,12 @@ static void choose_workers(request *r, int64_t part_rows) {
 /* A part with a bad row holds its own steps back; this takes back those of the parts before it. */
 static void take_back_steps(request *r, int64_t rows) {
     const operand *steps = tdpy_operand_in(r, &r->call.step.rows);
-    for (int64_t row = 0; row < rows; row++) {
+    const operand *emitted = tdpy_operand_in(r, &r->extras.emitted);
+    for (int64_t row = 0; row < rows; row += r->positions) {
         char *item = tdpy_row_of(r, steps, row);
+        int64_t by = emitted ? td_load_integer(tdpy_row_of(r, emitted, row), TD_INT64) : 1;
         td_store_bits(item, td_type_size(steps->type),
-                      (uint64_t)td_load_integer(item, steps->type) - 1);
+                      (uint64_t)(td_load_integer(item, steps->type) - by));
     }
 }
 

@@ -164,11 +164,11 @@ static bool read_advancing_step(request *r) {
         return false;
     if (op->type != TD_INT32 && op->type != TD_INT64)
         return tdpy_refuse_type(op, wanted);
-    if (r->input && r->rows && tdpy_size(op->ndim, op->shape) < r->rows)
+    if (r->input && r->rows && tdpy_size(op->ndim, op->shape) < r->rows / r->positions)
         return tdpy_fail(PyExc_ValueError,
                          "step has shape %s; advance=True needs an entry for each row, %s",
                          tdpy_say_shape(op->ndim, op->shape).text,
-                         tdpy_say_shape(r->lead, r->input->shape).text);
+                         tdpy_say_shape(r->outer, r->input->shape).text);
     return bind_rows(r, &settings[TD_SETTING_step], op);
 }
 
@@ -213,13 +213,23 @@ bool tdpy_read_whole(request *r, keyword key, int64_t low, int64_t high, int64_t
                      tdpy_keyword_name(key), r->given[key], (long long)low, (long long)high);
 }
 
+/* Edits act with either sign, but the n-gram ban and XTC only above 0. */
+static bool switches_on(const setting_facts *s, double value) {
+    return s->domain == TD_FINITE || s->domain == TD_POSITIVE ? value != s->initial : value > 0;
+}
+
 bool tdpy_setting_is_on(request *r, int setting) {
     const setting_facts *s = &settings[setting];
+    if (!r->given[s->key])
+        return false;
     operand *op = tdpy_operand_in(r, rows_of(r, s));
+    const void *field = (char *)&r->call + s->offset;
     if (!op)
-        return ((td_real *)((char *)&r->call + s->offset))->value != s->initial;
+        return switches_on(s, td_domain_is_integer(s->domain)
+                                  ? (double)((const td_integer *)field)->value
+                                  : ((const td_real *)field)->value);
     for (int64_t i = tdpy_size(op->ndim, op->shape); i-- > 0;)
-        if (op->device != HOST || td_load_float(item_of(op, i), op->type) != s->initial)
+        if (op->device != HOST || switches_on(s, td_load_float(item_of(op, i), op->type)))
             return true;
     op->slot->type = TD_NONE;
     op->slot = NULL;

@@ -99,6 +99,7 @@ PyObject *tdpy_helper(helper module, const char *name) {
         [HELPER_CONVERT] = "tokendraw._convert",
         [HELPER_LIBRARIES] = "tokendraw._libraries",
         [HELPER_RESULTS] = "tokendraw._results",
+        [HELPER_TORCH_SEED] = "tokendraw._torch_seed",
         [HELPER_NUMPY] = "numpy",
     };
     static PyObject *modules[COUNT_OF(names)];

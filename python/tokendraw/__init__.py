@@ -5,7 +5,8 @@
 1
 
 `sample` and `sample_logits` draw, `filter_probs` and `filter_logits` show what they draw from, and
-`Sampler` holds the settings of a loop. `tokendraw.reference` has the same rules in plain NumPy.
+`Sampler` holds the settings of a loop. `verify` checks speculative drafts, and `TorchRNG` is torch's
+noise as a seed. `tokendraw.reference` has the same rules in plain NumPy.
 """
 
 import importlib as _importlib
@@ -13,9 +14,10 @@ import typing as _typing
 
 from ._environment import configure as _configure
 from ._environment import info
-from ._native import filter_logits, filter_probs, sample, sample_logits
-from ._results import BadRowWarning, Draw, SeedReuseWarning
+from ._native import filter_logits, filter_probs, sample, sample_logits, verify
+from ._results import BadRowWarning, Draw, SeedReuseWarning, Verified
 from ._sampler import Sampler
+from ._torch_rng import TorchRNG
 from ._version import VERSION as _VERSION
 
 __version__ = _VERSION
@@ -24,11 +26,14 @@ __all__ = [
     "Draw",
     "Sampler",
     "SeedReuseWarning",
+    "TorchRNG",
+    "Verified",
     "filter_logits",
     "filter_probs",
     "info",
     "sample",
     "sample_logits",
+    "verify",
 ]
 
 if _typing.TYPE_CHECKING:
@@ -42,7 +47,7 @@ else:
 
 
 # Pickles and tracebacks then name the public module, which leaves the private ones free to move.
-for _public in (BadRowWarning, Draw, Sampler, SeedReuseWarning):
+for _public in (BadRowWarning, Draw, Sampler, SeedReuseWarning, TorchRNG, Verified):
     _public.__module__ = __name__
 
 _configure()

@@ -2,7 +2,13 @@ from collections.abc import Mapping
 from typing import Any, Protocol, SupportsIndex, TypeAlias
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
+
+from ._results import Verified
+from ._torch_rng import TorchRNG
+
+class _TorchGenerator(Protocol):
+    def initial_seed(self) -> int: ...
 
 class _HasDLPack(Protocol):
     def __dlpack_device__(self) -> Any: ...
@@ -13,6 +19,7 @@ class _HasCudaInterface(Protocol):
 
 _Array: TypeAlias = ArrayLike | _HasDLPack | _HasCudaInterface
 _Setting: TypeAlias = float | _Array | None
+_Seed: TypeAlias = _Setting | np.random.Generator | TorchRNG | _TorchGenerator
 _Bias: TypeAlias = Mapping[int, float] | list[Any] | tuple[_Array, _Array] | _Array
 
 # Results are arrays of the input's library, or a Draw of them, which no annotation can follow.
@@ -20,9 +27,15 @@ def sample(
     probs: _Array,
     top_k: _Setting = 0,
     top_p: _Setting = 1.0,
-    seed: _Setting | np.random.Generator = None,
+    seed: _Seed = None,
     *,
     min_p: _Setting = 0.0,
+    top_n_sigma: _Setting = 0.0,
+    typical_p: _Setting = 1.0,
+    epsilon_cutoff: _Setting = 0.0,
+    eta_cutoff: _Setting = 0.0,
+    xtc_probability: _Setting = 0.0,
+    xtc_threshold: _Setting = 0.1,
     min_keep: _Setting = 1,
     order: str = "k-then-p",
     ties: str = "lowest-id",
@@ -45,7 +58,7 @@ def sample_logits(
     *,
     top_k: _Setting = 0,
     top_p: _Setting = 1.0,
-    seed: _Setting | np.random.Generator = None,
+    seed: _Seed = None,
     temperature: _Setting = 1.0,
     history: _Array | None = None,
     history_length: _Setting = None,
@@ -54,10 +67,22 @@ def sample_logits(
     presence_penalty: _Setting = 0.0,
     penalty_window: _Setting = 0,
     prompt_length: _Setting = 0,
+    no_repeat_ngram_size: _Setting = 0,
+    dry_multiplier: _Setting = 0.0,
+    dry_base: _Setting = 1.75,
+    dry_allowed_length: _Setting = 2,
+    dry_window: _Setting = 0,
+    dry_breakers: _Array | None = (),
     bias: _Bias | None = None,
     mask: _Array | None = None,
     bitmask: _Array | None = None,
     min_p: _Setting = 0.0,
+    top_n_sigma: _Setting = 0.0,
+    typical_p: _Setting = 1.0,
+    epsilon_cutoff: _Setting = 0.0,
+    eta_cutoff: _Setting = 0.0,
+    xtc_probability: _Setting = 0.0,
+    xtc_threshold: _Setting = 0.1,
     min_keep: _Setting = 1,
     order: str = "k-then-p",
     ties: str = "lowest-id",
@@ -81,12 +106,21 @@ def filter_probs(
     top_p: _Setting = 1.0,
     *,
     min_p: _Setting = 0.0,
+    top_n_sigma: _Setting = 0.0,
+    typical_p: _Setting = 1.0,
+    epsilon_cutoff: _Setting = 0.0,
+    eta_cutoff: _Setting = 0.0,
+    xtc_probability: _Setting = 0.0,
+    xtc_threshold: _Setting = 0.1,
     min_keep: _Setting = 1,
     order: str = "k-then-p",
     ties: str = "lowest-id",
     ids: _Array | None = None,
     count: _Setting = None,
     vocab_offset: SupportsIndex = 0,
+    seed: _Seed = None,
+    step: _Setting = None,
+    lane: _Setting = None,
     out: _Array | None = None,
     stream: object = None,
     check: bool | None = None,
@@ -104,20 +138,46 @@ def filter_logits(
     presence_penalty: _Setting = 0.0,
     penalty_window: _Setting = 0,
     prompt_length: _Setting = 0,
+    no_repeat_ngram_size: _Setting = 0,
+    dry_multiplier: _Setting = 0.0,
+    dry_base: _Setting = 1.75,
+    dry_allowed_length: _Setting = 2,
+    dry_window: _Setting = 0,
+    dry_breakers: _Array | None = (),
     bias: _Bias | None = None,
     mask: _Array | None = None,
     bitmask: _Array | None = None,
     min_p: _Setting = 0.0,
+    top_n_sigma: _Setting = 0.0,
+    typical_p: _Setting = 1.0,
+    epsilon_cutoff: _Setting = 0.0,
+    eta_cutoff: _Setting = 0.0,
+    xtc_probability: _Setting = 0.0,
+    xtc_threshold: _Setting = 0.1,
     min_keep: _Setting = 1,
     order: str = "k-then-p",
     ties: str = "lowest-id",
     ids: _Array | None = None,
     count: _Setting = None,
     vocab_offset: SupportsIndex = 0,
+    seed: _Seed = None,
+    step: _Setting = None,
+    lane: _Setting = None,
     out: _Array | None = None,
     stream: object = None,
     check: bool | None = None,
 ) -> Any: ...
+def verify(
+    draft_tokens: _Array,
+    target_logits: _Array,
+    draft_probs: _Array | None = None,
+    *,
+    seed: _Seed = None,
+    step: _Setting = 0,
+    advance: bool = False,
+    **settings: Any,
+) -> Verified: ...
+def _twist(words: NDArray[np.uint32], /) -> None: ...
 def _check_settings(**settings: Any) -> None: ...
 def _configure(cpu: str | None, threads: int, cpu_only: bool, /) -> None: ...
 def _force(

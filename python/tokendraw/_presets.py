@@ -47,6 +47,8 @@ FOLLOWED: dict[str, Any] = {
     "min_p": 0.0,
     "repetition_penalty": 1.0,
 }
+# These become settings only where the config has them.
+FOLLOWED_IF_SET = ("no_repeat_ngram_size", "typical_p", "epsilon_cutoff", "eta_cutoff")
 
 # Fields that change the token in other ways, with the value, besides None, that switches each off.
 UNFOLLOWED: dict[str, Any] = {
@@ -66,19 +68,19 @@ UNFOLLOWED: dict[str, Any] = {
     "min_length": 0,
     "min_new_tokens": 0,
     "exponential_decay_length_penalty": None,
-    "no_repeat_ngram_size": 0,
     "encoder_no_repeat_ngram_size": 0,
     "encoder_repetition_penalty": 1,
     "remove_invalid_values": False,
     "token_healing": False,
     "watermarking_config": None,
 }
-UNFOLLOWED_IF_SAMPLING = {"typical_p": 1, "epsilon_cutoff": 0, "eta_cutoff": 0, "top_h": None}
+UNFOLLOWED_IF_SAMPLING = {"top_h": None}
 UNFOLLOWED_IF_GREEDY = {"penalty_alpha": 0}
 
 CONFIG_FIELDS = {
     "do_sample",
     *FOLLOWED,
+    *FOLLOWED_IF_SET,
     *UNFOLLOWED,
     *UNFOLLOWED_IF_SAMPLING,
     *UNFOLLOWED_IF_GREEDY,
@@ -95,6 +97,10 @@ def from_generation_config(config: Any, overrides: dict[str, Any]) -> dict[str, 
         raise TypeError(f"do_sample is {samples!r}; pass True or False")
     _refuse(fields, UNFOLLOWED | (UNFOLLOWED_IF_SAMPLING if samples else UNFOLLOWED_IF_GREEDY))
     settings = {name: fields.get(name, unset) for name, unset in FOLLOWED.items()}
+    settings |= {name: fields[name] for name in FOLLOWED_IF_SET if name in fields}
+    for name in ("epsilon_cutoff", "eta_cutoff"):  # which transformers leaves off from 1 up
+        if isinstance(settings.get(name), (int, float)) and settings[name] >= 1:
+            del settings[name]
     if not samples:
         settings["temperature"] = 0.0
     own = {name: value for name, value in overrides.items() if name not in CONFIG_FIELDS}

@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from . import _native, _presets
+from ._torch_seed import is_torch_seed
 
 PICKLE_FORMAT = 1
 
@@ -15,12 +16,17 @@ EDITS: dict[str, float | None] = {
     "repetition_penalty": 1,
     "frequency_penalty": 0,
     "presence_penalty": 0,
+    "no_repeat_ngram_size": 0,
+    "dry_multiplier": 0,
     "bias": None,
     "mask": None,
     "bitmask": None,
 }
 # These only say what the penalties see, and edit nothing themselves.
-PENALTY_SCOPE = ("history", "history_length", "penalty_window", "prompt_length")
+PENALTY_SCOPE = (
+    *("history", "history_length", "penalty_window", "prompt_length"),
+    *("dry_base", "dry_allowed_length", "dry_window", "dry_breakers"),
+)
 
 
 class Sampler:
@@ -46,7 +52,8 @@ class Sampler:
         self._settings = settings
         if "logits" in settings:
             raise TypeError("logits is no setting; pass it when you call the sampler")
-        _native._check_settings(seed=self.seed, step=self.step, **settings)
+        stepless = is_torch_seed(self.seed) and isinstance(self.step, int)
+        _native._check_settings(seed=self.seed, step=None if stepless else self.step, **settings)
         if isinstance(step, (list, tuple)):
             self.step = np.array(step, np.int64)
         elif isinstance(step, (float, np.generic)):
@@ -76,7 +83,8 @@ class Sampler:
         settings.setdefault("seed", self.seed)
         if settings.get("step") is not None:
             return function(rows, **settings)
-        settings["step"] = self.step
+        if isinstance(settings["seed"], int) or not is_torch_seed(settings["seed"]):
+            settings["step"] = self.step
         # A 0-d array serves every row, so it cannot advance with each.
         if getattr(self.step, "shape", ()):
             settings.setdefault("advance", True)

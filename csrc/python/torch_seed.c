@@ -1,0 +1,85 @@
+/* A seed that is torch's noise. tokendraw._torch_seed moves its stream on. */
+#include "python/request.h"
+
+#define MT_WORDS 624
+#define MT_LAG 227
+
+static bool refuse_beside(const char *what) {
+    return tdpy_fail(PyExc_ValueError,
+                     "seed is torch's noise, which has no place for %s; leave that out, or pass "
+                     "an integer seed",
+                     what);
+}
+
+bool tdpy_check_torch_seed(request *r) {
+    static const keyword others[] = {KEY_step, KEY_lane, KEY_n};
+    if (r->function->groups & VERIFY)
+        return tdpy_fail(PyExc_ValueError,
+                         "seed is torch's noise, which verify cannot use; pass an integer seed");
+    for (int i = 0; i < COUNT_OF(others); i++)
+        if (r->given[others[i]])
+            return refuse_beside(tdpy_keyword_name(others[i]));
+    return !tdpy_setting_is_on(r, TD_SETTING_xtc_probability) || refuse_beside("xtc_probability");
+}
+
+static bool bind_twisted(request *r, PyObject *words) {
+    operand *op = tdpy_add_operand(r, "seed", words, false);
+    if (!op)
+        return false;
+    op->type = TD_UINT64;
+    op->ndim = r->lead + 1;
+    memcpy(op->shape, r->input->shape, (size_t)r->lead * sizeof *op->shape);
+    op->shape[r->lead] = r->extras.torch.vocab_size;
+    tdpy_set_c_order(op);
+    tdpy_bind(r, op, &r->extras.torch.twisted);
+    return true;
+}
+
+bool tdpy_take_torch_noise(request *r) {
+    if (!r->torch_seed || !(r->function->groups & DRAW))
+        return true;
+    td_call *call = &r->call;
+    td_torch *torch = &r->extras.torch;
+    const bool greedy = call->temperature.rows.type == TD_NONE && call->temperature.value <= 0;
+    const int64_t used = TD_MIN(call->count.value, r->columns);
+    PyObject *taken = tdpy_call_helper(
+        HELPER_TORCH_SEED, "take", "(OLLLOi)", r->given[KEY_seed], greedy ? 0LL : r->rows,
+        r->columns, r->given[KEY_ids] ? 0LL : call->vocab_offset + used,
+        r->given[KEY_ids] || call->vocab_offset ? Py_True : Py_False, r->device);
+    PyObject *words = NULL, *before = NULL;
+    bool ok = taken && PyArg_ParseTuple(taken, "IKKIOO", &torch->vocab_size, &call->seed.value,
+                                        &torch->offset, &torch->threads, &words, &before);
+    if (ok && before != Py_None) {
+        r->stream_before = Py_NewRef(before);
+        torch->source = words == Py_None ? TD_TORCH_CUDA : TD_TORCH_CPU;
+        ok = words == Py_None || bind_twisted(r, words);
+    }
+    Py_XDECREF(taken);
+    return ok;
+}
+
+void tdpy_return_torch_noise(request *r) {
+    Py_XDECREF(tdpy_call_helper(HELPER_TORCH_SEED, "restore", "(OO)", r->given[KEY_seed],
+                                r->stream_before));
+}
+
+/* Each word depends on none of the last MT_LAG, so the loop vectorises. */
+static void twist(uint32_t *words, size_t count) {
+#pragma omp simd safelen(16)
+    for (size_t i = MT_WORDS; i < count; i++) {
+        uint32_t mixed =
+            (words[i - MT_WORDS] & 0x80000000) | (words[i - MT_WORDS + 1] & 0x7fffffff);
+        words[i] = words[i - MT_LAG] ^ mixed >> 1 ^ (-(mixed & 1) & 0x9908b0df);
+    }
+}
+
+PyObject *tdpy_twist(PyObject *Py_UNUSED(module), PyObject *array) {
+    Py_buffer buffer;
+    if (PyObject_GetBuffer(array, &buffer, PyBUF_WRITABLE) < 0)
+        return NULL;
+    PyThreadState *thread = PyEval_SaveThread();
+    twist(buffer.buf, (size_t)buffer.len / sizeof(uint32_t));
+    PyEval_RestoreThread(thread);
+    PyBuffer_Release(&buffer);
+    return Py_NewRef(Py_None);
+}
