@@ -11,6 +11,7 @@
 #include "quick_race.cuh"
 #include "quick_top_k.cuh"
 #include "stream.cuh"
+#include "torch_bounds.cuh"
 #include "weigh.cuh"
 
 #define TD_MOST_THREADS 1024
@@ -24,24 +25,29 @@ struct td_grid {
     td_stream early;       /* of row 0; its origin is NULL if it cannot */
     uint32_t early_groups; /* whole ones */
     uint32_t slice_groups; /* for each block of a row */
+    bool plain, copies_plan;
 };
 
-TD_INLINE bool td_finish_quickly(const td_plan *plan, td_row *row) {
-    if (!td_is_common(plan, row))
+/* Each function below comes twice. That for a `plain` call has no feature to ask about, which keeps
+ * its code short and its values in registers. See is_plain in launch.cu. */
+
+template <bool plain> TD_INLINE bool td_finish_quickly(const td_plan *plan, td_row *row) {
+    if (!td_is_common<plain>(plan, row))
         return false;
     const bool top_k = td_has_quick_top_k(plan, row);
-    if (!top_k && !td_has_quick_race(plan, row))
+    if (!top_k && !td_has_quick_race<plain>(plan, row))
         return false;
-    const bool patched = td_needs_patches(plan, row);
+    const bool patched = !plain && td_needs_patches(plan, row);
     const bool penalise_later = patched && top_k && td_penalties_can_wait(plan, row);
     if (patched && !penalise_later)
         td_patch_row(row);
-    return top_k ? td_quick_top_k(plan, row, penalise_later) : td_quick_race(plan, row);
+    return top_k ? td_quick_top_k<plain>(plan, row, penalise_later)
+                 : td_quick_race<plain>(plan, row);
 }
 
 TD_APART void td_finish_in_general(td_row *row) {
     __syncthreads(); /* a quick finish that gave up is done with the shortlist */
-    td_finish(row->plan, row, row->races);
+    td_finish(row->plan, row, row->races || td_times_torch_groups(row->plan, row));
 }
 
 /* td_open, with no sync, while the row streams. The first warp has nothing else to do, and the last
@@ -59,28 +65,48 @@ TD_INLINE void td_open_aside(const td_plan *plan, uint32_t number, td_row *row) 
 }
 
 /* Functions that are not inlined reach the plan by its address, and a kernel's parameters are slow
- * to read that way. So a call that is sure to need them gets a copy. For one warp. */
+ * to read that way. So a call that is sure to need them gets a copy, after the near pieces. For one
+ * warp. */
 TD_INLINE const td_plan *td_copy_plan(const td_plan *plan) {
-    static __shared__ td_plan copy;
-    if (!plan->edits && !plan->reports && !plan->research && !plan->verify && !plan->noise)
-        return plan;
+    uint64_t *copy = (uint64_t *)(td_near + plan->layout.near_bytes);
     TD_UNROLL
-    for (uint32_t start = 0; start < sizeof copy / sizeof(uint64_t); start += TD_WARP) {
+    for (uint32_t start = 0; start < sizeof *plan / sizeof *copy; start += TD_WARP) {
         const uint32_t word = start + threadIdx.x % TD_WARP;
-        if (word < sizeof copy / sizeof(uint64_t))
-            ((uint64_t *)&copy)[word] = ((const uint64_t *)plan)[word];
+        if (word < sizeof *plan / sizeof *copy)
+            copy[word] = ((const uint64_t *)plan)[word];
     }
-    return &copy;
+    return (const td_plan *)copy;
+}
+
+/* What else the blocks of a row share out, after they have summarised their slices. */
+TD_APART void td_share_extras(td_row *row, char *near, char *far, td_stretch groups,
+                              bool clustered) {
+    const td_plan *plan = row->plan;
+    const td_summary to = td_summary_at(plan, near, far);
+    /* Masses make every patched group need mending. Each block builds the patches for itself, so
+     * those must lie in its own memory. */
+    if (clustered && row->weighed && td_needs_patches(plan, row) && !plan->layout.far)
+        td_patch_part(row, to, groups);
+    if (row->judges) {
+        const double sum = td_sum_draft_probs(row, groups.start, groups.end);
+        if (td_leads())
+            ((double *)td_piece_at(plan, TD_PIECE_DRAFT_SUMS, near,
+                                   far))[blockIdx.x % plan->slices] = sum;
+    }
+    if (td_times_torch_groups(plan, row))
+        td_time_torch_groups(row, to, groups.start, groups.end);
 }
 
 /* Opens a row and summarises this block's slice of it, with no sync after. */
+template <bool plain>
 TD_INLINE void td_summarise_slice(const td_grid &grid, const td_plan *plan, uint32_t number,
                                   uint32_t slice, char *far, td_row *row) {
-    const bool clustered = grid.split_log2 > 0 && grid.phase == TD_BOTH;
+    const bool clustered = grid.split_log2 > 0 && (plain || grid.phase == TD_BOTH);
+    const bool early = plain || grid.early.origin;
     const uint32_t start = slice * grid.slice_groups;
     td_stretch whole = {start, TD_MIN(start + grid.slice_groups, grid.early_groups)};
     td_stream stream = grid.early;
-    if (!grid.early.origin) {
+    if (!early) {
         td_open(plan, number, row);
         whole = td_streamable(row, td_can_stream(row), start,
                               TD_MIN(start + grid.slice_groups, row->groups));
@@ -93,72 +119,74 @@ TD_INLINE void td_summarise_slice(const td_grid &grid, const td_plan *plan, uint
         td_cluster_wait(); /* the first block has started, so its memory exists */
     char *near = clustered ? td_in_block(td_near, 0) : td_near;
     const td_summary to = td_summary_at(plan, near, far);
-    td_run_stream(row, stream, to, whole);
-    if (grid.early.origin)
+    td_run_stream<plain>(row, stream, to, whole);
+    if (early)
         __syncthreads(); /* the row is open */
     const uint32_t end = TD_MIN(start + grid.slice_groups, row->groups);
     td_summarise_rest(row, to, {TD_MIN(whole.start, end), TD_MAX(whole.start, whole.end)}, start,
                       end);
-    /* Masses make every patched group need mending, which the blocks of a cluster share. Each
-     * builds the patches for itself, so those must lie in its own memory. */
-    if (clustered && row->weighed && td_needs_patches(plan, row) && !plan->layout.far)
-        td_patch_part(row, to, {start, end});
-    if (row->judges) {
-        const double sum = td_sum_draft_probs(row, start, end);
-        if (td_leads())
-            ((double *)td_piece_at(plan, TD_PIECE_DRAFT_SUMS, near, far))[slice] = sum;
-    }
     if (row->races)
         td_time_groups(row, to.bound, 0, start, end);
+    if (!plain && (row->weighed || plan->verify == TD_BY_CHANCE || plan->noise == TD_TORCH_CUDA))
+        td_share_extras(row, near, far, {start, end}, clustered);
 }
 
-static __global__ void __launch_bounds__(TD_MOST_THREADS)
-    td_kernel(const __grid_constant__ td_grid grid, const __grid_constant__ td_plan plan) {
-    __shared__ td_row row;
-    const bool clustered = grid.split_log2 > 0 && grid.phase == TD_BOTH;
+template <bool plain>
+TD_INLINE void td_run_team(const td_grid &grid, const td_plan &plan, td_row *row) {
+    const uint32_t phase = plain ? TD_BOTH : grid.phase;
+    const bool clustered = grid.split_log2 > 0 && phase == TD_BOTH;
     if (clustered)
         td_cluster_announce();
     const uint32_t team = blockIdx.x >> grid.split_log2,
                    slice = blockIdx.x - (team << grid.split_log2);
-    char *far = grid.far + team * plan.layout.far_bytes;
+    char *far = plain ? td_near : grid.far + team * plan.layout.far_bytes;
     if (threadIdx.x >= blockDim.x - TD_WARP) {
-        const td_plan *copy = td_copy_plan(&plan);
+        const td_plan *copy = plain || !grid.copies_plan ? &plan : td_copy_plan(&plan);
         if (threadIdx.x % TD_WARP == 0) {
             td_claims = 0;
             td_my_errand.fine = 0;
-            td_attach(&plan, &row, td_near, far);
-            row.plan = copy;
+            td_attach(&plan, row, td_near, far);
+            row->plan = copy;
         }
     }
     /* Teams are fewer than rows only where each is one block. */
     for (uint32_t number = team;;) {
-        if (grid.phase & TD_SUMMARISE)
-            td_summarise_slice(grid, &plan, number, slice, far, &row);
+        if (phase & TD_SUMMARISE)
+            td_summarise_slice<plain>(grid, &plan, number, slice, far, row);
         else
-            td_open(&plan, number, &row);
+            td_open(&plan, number, row);
         if (td_leads())
-            td_weighers = clustered && row.weighed ? 1 << grid.split_log2 : 1;
+            td_weighers = clustered && row->weighed ? 1 << grid.split_log2 : 1;
         /* The summary is whole before the finish reads it. */
         if (clustered)
             td_cluster_arrive();
-        if (!(grid.phase & TD_FINISH) || (slice > 0 && !row.weighed))
+        if (!(phase & TD_FINISH) || (slice > 0 && !row->weighed))
             return;
         if (clustered)
             td_cluster_wait();
         else
             __syncthreads();
         if (slice > 0)
-            return td_help_to_weigh(&row, slice);
-        if (td_finish_quickly(&plan, &row))
-            td_close(&plan, &row);
+            return td_help_to_weigh(row, slice);
+        if (td_finish_quickly<plain>(&plan, row))
+            td_close(&plan, row);
         else
-            td_finish_in_general(&row);
+            td_finish_in_general(row);
         td_dismiss_weighers();
-        number = row.number + (gridDim.x >> grid.split_log2);
-        if (number >= plan.row_count)
+        number = row->number + (gridDim.x >> grid.split_log2);
+        if (plain || number >= plan.row_count)
             return;
         __syncthreads(); /* all are done with this row before the next is opened */
     }
+}
+
+static __global__ void __launch_bounds__(TD_MOST_THREADS)
+    td_kernel(const __grid_constant__ td_grid grid, const __grid_constant__ td_plan plan) {
+    __shared__ td_row row;
+    if (__builtin_expect(grid.plain, 1))
+        td_run_team<true>(grid, plan, &row);
+    else
+        td_run_team<false>(grid, plan, &row);
 }
 
 /* After td_kernel, with a thread for each speculative sequence. */

@@ -119,7 +119,7 @@ static void share_rows(const td_device &device, td_launch *launch) {
     const bool alone = rows << launch->grid.split_log2 <=
                        (uint64_t)device.multiprocessors * (launch->grid.split_log2 > 1 ? 3 : 4) / 4;
     size_t near = alone ? device.near_bytes : TD_MIN(device.near_bytes, TD_NEAR_WHEN_SHARING);
-    td_lay_out(plan, near, launch->two_phases ? TD_SUMMARY_PIECES : 0);
+    td_lay_out(plan, near - sizeof *plan, launch->two_phases ? TD_SUMMARY_PIECES : 0);
 
     /* Where each team needs workspace, only as many are launched as run at once. */
     const size_t far = plan->layout.far_bytes;
@@ -154,6 +154,17 @@ static void plan_early_stream(td_launch *launch) {
     grid->early_groups = (uint32_t)(settings.count / TD_GROUP);
 }
 
+static bool has_features(const td_plan *plan) {
+    return plan->edits || plan->reports || plan->research || plan->verify || plan->noise;
+}
+
+/* Most calls: one draw from packed rows with the contract's own filters, in one phase. */
+static bool is_plain(const td_launch *launch) {
+    const td_plan *plan = &launch->plan;
+    return !has_features(plan) && launch->grid.early.origin && !launch->two_phases &&
+           !launch->workspace && plan->tokens.length == 1 && !(plan->routes & TD_ROUTE_EXACT);
+}
+
 static td_status prepare(const td_call *call, td_launch *launch) {
     launch->workspace = 0;
     td_status status = td_make_plan(call, &launch->plan);
@@ -167,6 +178,8 @@ static td_status prepare(const td_call *call, td_launch *launch) {
     launch->grid = {};
     share_rows(device, launch);
     plan_early_stream(launch);
+    launch->grid.plain = is_plain(launch);
+    launch->grid.copies_plan = has_features(&launch->plan);
     return TD_OK;
 }
 
@@ -180,7 +193,7 @@ static bool enqueue(td_launch *launch, td_phase phase, cudaStream_t stream) {
     cudaLaunchConfig_t config = {};
     config.gridDim = launch->teams << grid.split_log2;
     config.blockDim = launch->threads;
-    config.dynamicSmemBytes = launch->plan.layout.near_bytes;
+    config.dynamicSmemBytes = launch->plan.layout.near_bytes + grid.copies_plan * sizeof(td_plan);
     config.stream = stream;
     config.attrs = &cluster;
     config.numAttrs = grid.split_log2 > 0 && grid.phase == TD_BOTH;

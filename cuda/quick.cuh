@@ -11,12 +11,13 @@
 #include "core/finish.h"
 
 /* One draw, by token ids that follow columns, with filters that cut at a plain threshold. */
-TD_INLINE bool td_is_common(const td_plan *plan, const td_row *row) {
+template <bool plain> TD_INLINE bool td_is_common(const td_plan *plan, const td_row *row) {
     const td_settings *settings = &row->settings;
-    return plan->tokens.length == 1 && !row->ids.data && !row->exact &&
-           (row->greedy ||
-            (settings->min_keep == 1 && settings->top_p > 0 && settings->min_p <= 1 &&
-             plan->ties != TD_TIES_KEEP && !(plan->research && td_research_is_on(settings))));
+    if (!plain && (plan->tokens.length != 1 || row->ids.data || row->exact || td_draft_is_bad(row)))
+        return false;
+    return row->greedy || (settings->min_keep == 1 && settings->top_p > 0 && settings->min_p <= 1 &&
+                           plan->ties != TD_TIES_KEEP &&
+                           (plain || !plan->research || !td_research_is_on(settings)));
 }
 
 /* Within 2^-20. In the form ln(1 + u / (1 - u)), E loses no digits at either end. */
@@ -25,9 +26,9 @@ TD_INLINE float td_rough_exponential(double u) {
 }
 
 /* A token's arrival time in draw 0. With a rough weight, its score is well within TD_DOUBT. */
-TD_INLINE float td_rough_arrival(const td_row *row, td_rank rank) {
+template <bool plain> TD_INLINE float td_rough_arrival(const td_row *row, td_rank rank) {
     const uint32_t id = td_rank_id(rank, row->flip);
-    if (row->noise != TD_OWN_NOISE)
+    if (!plain && row->noise != TD_OWN_NOISE)
         return td_torch_arrival(row, id, INFINITY);
     const td_noise noise = td_race_noise(row, 0);
     const td_first first = td_group_first(noise, id / TD_GROUP);

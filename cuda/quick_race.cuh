@@ -7,13 +7,13 @@
 
 #include "quick.cuh"
 
-TD_INLINE bool td_has_quick_race(const td_plan *plan, const td_row *row) {
+template <bool plain> TD_INLINE bool td_has_quick_race(const td_plan *plan, const td_row *row) {
     const td_settings *settings = &row->settings;
     const bool plain_nucleus = row->weighed && plan->order != TD_TEMPERATURE_LAST &&
                                (plan->order != TD_MIN_P_FIRST || settings->min_p <= 0);
-    return row->races && !row->judges && settings->top_k <= 0 &&
-           (settings->top_p >= 1 || plain_nucleus) &&
-           (!plan->reports || plan->logprobs_of != TD_OF_KEPT);
+    return settings->top_k <= 0 && (settings->top_p >= 1 || plain_nucleus) &&
+           (plain ||
+            (row->races && !row->judges && (!plan->reports || plan->logprobs_of != TD_OF_KEPT)));
 }
 
 /* About the weight of the tokens from `floor` up: by masses if `weighed`, else by maxima. */
@@ -52,8 +52,8 @@ TD_INLINE bool td_race_gathered(td_row *row, uint32_t n, td_scale scale, td_rank
         const td_rank rank = td_unsorted(row)[i];
         if (rank < lo)
             continue;
-        const float score =
-            __fdividef(td_rough_weight(scale, td_rank_value(rank)), td_rough_arrival(row, rank));
+        const float score = __fdividef(td_rough_weight(scale, td_rank_value(rank)),
+                                       td_rough_arrival<true>(row, rank));
         mine = score > best ? rank : mine;
         second = fmaxf(second, fminf(best, score));
         best = fmaxf(best, score);
@@ -78,7 +78,7 @@ TD_INLINE bool td_is_surely_inside(td_nucleus nucleus, td_rank rank, float total
     return td_judge(0, rest, nucleus.share * total) == TD_INSIDE;
 }
 
-TD_INLINE bool td_quick_race(const td_plan *plan, td_row *row) {
+template <bool plain> TD_INLINE bool td_quick_race(const td_plan *plan, td_row *row) {
     const float max = td_row_max(row);
     const td_settings *settings = &row->settings;
     const td_scale scale = td_make_scale(row->logits, max, td_temperature(&row->settings));
@@ -127,7 +127,7 @@ TD_INLINE bool td_quick_race(const td_plan *plan, td_row *row) {
     }
     if (threadIdx.x == 0)
         td_put_token(plan, row, 0, winner);
-    if (plan->reports)
+    if (!plain && plan->reports)
         td_report(row, all, max);
     return true;
 }

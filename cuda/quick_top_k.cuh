@@ -72,6 +72,7 @@ TD_APART float td_penalise_gathered(td_row *row, uint32_t n) {
 }
 
 /* Sorts the best `places` of n gathered tokens into the shortlist, with weights and arrivals. */
+template <bool plain>
 TD_INLINE void td_place_and_score(const td_plan *plan, const td_row *row, uint32_t n,
                                   uint32_t places, float max) {
     const td_rank *from = td_unsorted(row);
@@ -106,10 +107,28 @@ TD_INLINE void td_place_and_score(const td_plan *plan, const td_row *row, uint32
                 scale = td_make_scale(row->logits, max, td_temperature(&row->settings));
             td_quick_rough_weights()[place] = td_rough_weight(scale, x);
         } else {
-            td_quick_arrivals()[place] = td_rough_arrival(row, rank);
+            td_quick_arrivals()[place] = td_rough_arrival<plain>(row, rank);
         }
     }
     __syncthreads();
+}
+
+/* For one warp whose lanes have `each` places in a row: the place with the best rough score, or -1
+ * if another is too close or all are too small to trust. */
+template <int each> TD_INLINE int td_clear_winner(const float *scores) {
+    float best = 0x1p-100f;
+    TD_UNROLL
+    for (int i = 0; i < each; i++)
+        best = fmaxf(best, scores[i]);
+    const float close = __int_as_float(td_warp_max(__float_as_int(best))) * (float)(1 / TD_DOUBT);
+    int rivals = 0, place = 0;
+    TD_UNROLL
+    for (int i = 0; i < each; i++) {
+        const uint32_t lanes = __ballot_sync(TD_WHOLE_WARP, scores[i] >= close);
+        rivals += __popc(lanes);
+        place = lanes ? td_lowest_bit(lanes) * each + i : place;
+    }
+    return rivals == 1 ? place : -1;
 }
 
 /* For one warp: the contract's filters on the first k places, and the race on rough scores. Each
@@ -120,7 +139,7 @@ TD_INLINE uint32_t td_pick_winner(const td_plan *plan, const td_row *row, uint32
     const double heavy = row->settings.min_p * TD_SLACK;
     const uint32_t first = threadIdx.x * each;
     double weights[each], mine = 0;
-    float scores[each], best = 0;
+    float scores[each];
     TD_UNROLL
     for (int i = 0; i < each; i++) {
         const uint32_t place = TD_MIN(first + i, k - 1);
@@ -141,20 +160,42 @@ TD_INLINE uint32_t td_pick_winner(const td_plan *plan, const td_row *row, uint32
         const bool stays = first + i < k && weights[i] >= heavy && before < target;
         kept = stays ? first + i + 1 : kept;
         scores[i] = stays ? scores[i] : 0;
-        best = fmaxf(best, scores[i]);
         before += weights[i];
     }
-    const float close = __int_as_float(td_warp_max(__float_as_int(best))) * (float)(1 / TD_DOUBT);
-    int rivals = 0, place = 0;
+    const int place = td_clear_winner<each>(scores);
+    *winner = td_list(row)[TD_MAX(place, 0)];
+    kept = td_warp_max(kept);
+    return place >= 0 ? kept : 0;
+}
+
+/* For one warp: td_judge_draft on the kept places, with rough arrivals. Returns the token's place,
+ * or -1 if it is too close. */
+TD_APART int td_judge_quickly(const td_row *row, uint32_t kept) {
+    constexpr int each = TD_QUICK_PLACES / TD_WARP;
+    if (row->plan->order == TD_TEMPERATURE_LAST) /* whose weights are not the draw's */
+        return -1;
+    double weights[each], mass = 0;
+    float probs[each], scores[each];
+    int draft = -1;
     TD_UNROLL
     for (int i = 0; i < each; i++) {
-        const uint32_t lanes = __ballot_sync(TD_WHOLE_WARP, scores[i] >= close);
-        rivals += __popc(lanes);
-        place = lanes ? td_lowest_bit(lanes) * each + i : place;
+        const uint32_t place = threadIdx.x * each + i, at = TD_MIN(place, kept - 1);
+        const uint32_t id = td_rank_id(td_list(row)[at], row->flip);
+        probs[i] = td_draft_prob(row, id - row->first_id);
+        mass += weights[i] = place < kept ? td_quick_weights()[at] : 0;
+        draft = id == row->draft ? at : draft;
     }
-    *winner = td_list(row)[place];
-    kept = td_warp_max(kept);
-    return rivals == 1 ? kept : 0;
+    const double coin = td_coin(row, TD_KIND_DRAFT);
+    const double handicap = td_warp_sum(mass) / td_draft_total(row);
+    bool accepted = false;
+    TD_UNROLL
+    for (int i = 0; i < each; i++) {
+        const uint32_t place = threadIdx.x * each + i;
+        accepted |= place == draft && td_accepts_draft(coin, probs[i], handicap, weights[i]);
+        scores[i] = __fdividef(fmaxf((float)(weights[i] - handicap * probs[i]), 0),
+                               td_quick_arrivals()[TD_MIN(place, kept - 1)]);
+    }
+    return __any_sync(TD_WHOLE_WARP, accepted) ? td_warp_max(draft) : td_clear_winner<each>(scores);
 }
 
 /* Gathers the tokens that reach *floor, which m do unless it is the least value of a candidate.
@@ -194,6 +235,7 @@ TD_INLINE float td_floor_of_tokens(const td_row *row, uint32_t m, float *max) {
     return td_floor_of(value_at, row->count, m, max);
 }
 
+template <bool plain>
 TD_INLINE bool td_quick_top_k(const td_plan *plan, td_row *row, bool penalise) {
     uint32_t k = row->greedy ? 1 : (uint32_t)row->settings.top_k;
     const uint32_t m = penalise ? TD_MIN(k + k / 2 + 4, TD_QUICK_K + 8) : k;
@@ -218,7 +260,7 @@ TD_INLINE bool td_quick_top_k(const td_plan *plan, td_row *row, bool penalise) {
         max = td_penalise_gathered(row, n);
     k = TD_MIN(k, n);
     const uint32_t places = keep_ties ? TD_MIN(n, TD_QUICK_PLACES) : k;
-    td_place_and_score(plan, row, n, places, max);
+    td_place_and_score<plain>(plan, row, n, places, max);
 
     const td_rank last = td_ties_floor(td_list(row)[k - 1]);
     if (keep_ties)
@@ -234,6 +276,11 @@ TD_INLINE bool td_quick_top_k(const td_plan *plan, td_row *row, bool penalise) {
             kept = k <= 2 * TD_WARP
                        ? td_pick_winner<2>(plan, row, k, &winner)
                        : td_pick_winner<TD_QUICK_PLACES / TD_WARP>(plan, row, k, &winner);
+        if (!plain && row->judges && kept > 1) {
+            const int place = td_judge_quickly(row, kept);
+            winner = td_list(row)[TD_MAX(place, 0)];
+            kept = place >= 0 ? kept : 0;
+        }
         if (td_leads())
             row->found.inside = kept;
         if (td_leads() && kept)
@@ -242,15 +289,11 @@ TD_INLINE bool td_quick_top_k(const td_plan *plan, td_row *row, bool penalise) {
     __syncthreads(); /* the first warp has counted the kept */
     if (row->found.inside == 0)
         return false;
-    if (plan->reports || row->judges) {
+    if (!plain && plan->reports) {
         td_kept kept = td_candidates(row, max);
         kept.listed = row->found.inside;
         kept.listed_to = kept.range.lo = td_list(row)[kept.listed - 1];
-        if (row->judges) /* which replaces the token */
-            td_judge_draft(row, kept,
-                           td_make_scale(row->logits, max, td_temperature(&row->settings)));
-        else
-            td_report(row, kept, max);
+        td_report(row, kept, max);
     }
     return true;
 }

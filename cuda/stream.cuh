@@ -87,12 +87,12 @@ TD_INLINE void td_stream_feed(const td_row *row, td_stream stream, td_summary to
                                         groups.start, groups.end);
 }
 
-template <td_type type>
+template <td_type type, bool plain>
 TD_INLINE void td_stream_type(const td_row *row, td_stream stream, td_summary to,
                               td_stretch groups) {
     if (stream.feed == TD_LOGITS)
         td_stream_feed<type, TD_LOGITS>(row, stream, to, groups);
-    else if (stream.feed == TD_PROBS)
+    else if (plain || stream.feed == TD_PROBS)
         td_stream_feed<type, TD_PROBS>(row, stream, to, groups);
     else if (stream.feed == TD_LOOSE_LOGITS)
         td_stream_feed<type, TD_LOOSE_LOGITS>(row, stream, to, groups);
@@ -105,16 +105,17 @@ TD_INLINE void td_stream_type(const td_row *row, td_stream stream, td_summary to
 }
 
 /* Reads `row` only for masks. Ends with no sync. */
+template <bool plain>
 TD_INLINE void td_run_stream(const td_row *row, td_stream stream, td_summary to,
                              td_stretch groups) {
     if (threadIdx.x < TD_WARP || groups.start >= groups.end)
         return;
     if (stream.type == TD_FLOAT32)
-        td_stream_type<TD_FLOAT32>(row, stream, to, groups);
+        td_stream_type<TD_FLOAT32, plain>(row, stream, to, groups);
     else if (stream.type == TD_BFLOAT16)
-        td_stream_type<TD_BFLOAT16>(row, stream, to, groups);
+        td_stream_type<TD_BFLOAT16, plain>(row, stream, to, groups);
     else
-        td_stream_type<TD_FLOAT16>(row, stream, to, groups);
+        td_stream_type<TD_FLOAT16, plain>(row, stream, to, groups);
 }
 
 TD_INLINE bool td_can_stream(const td_row *row) {

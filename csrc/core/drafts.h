@@ -48,7 +48,12 @@ TD_APART td_fault td_find_draft_fault(const td_row *row) {
     return fault;
 }
 
-/* The draft's rank after the edits, or TD_NO_RANK. A list may have edits that the row lacks. */
+/* u q < p, on the scale of weights. */
+TD_INLINE bool td_accepts_draft(double coin, double prob, double handicap, double weight) {
+    return coin * prob * handicap < weight;
+}
+
+/* The draft's rank after the edits, or TD_NO_RANK if it is not kept. */
 TD_INLINE td_rank td_rank_of_draft(const td_row *row, td_kept kept, uint32_t slot) {
     td_rank rank = TD_NO_RANK;
     if (td_is_listed(kept)) {
@@ -92,7 +97,7 @@ TD_APART void td_judge_draft(td_row *row, td_kept kept, td_scale scale) {
             td_mass_of(row, kept, scale, exact, row->plan->order != TD_TEMPERATURE_LAST);
         for (int end = 0; end < 2 - exact; end++) {
             race.handicap = mass / total * (exact ? 1 : 1 + (2 - 4 * end) * TD_ROUGH);
-            ends[end] = coin * prob * race.handicap < weight
+            ends[end] = td_accepts_draft(coin, prob, race.handicap, weight)
                             ? draft
                             : td_race_rest(row, kept, race, &bounded);
         }

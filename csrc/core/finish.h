@@ -64,7 +64,7 @@ TD_APART void td_finish_bad_row(td_row *row, float max) {
 }
 
 TD_INLINE bool td_is_bad(const td_row *row, float max) {
-    return max > FLT_MAX || max <= row->blank || td_draft_is_bad(row);
+    return max > FLT_MAX || max <= row->blank;
 }
 
 /* The end of a good row. */
@@ -81,7 +81,7 @@ TD_INLINE bool td_finish(const td_plan *plan, td_row *row, bool timed) {
     if (td_needs_patches(plan, row))
         td_patch_row(row);
     const float max = td_row_max(row);
-    if (td_is_bad(row, max)) {
+    if (td_is_bad(row, max) || td_draft_is_bad(row)) {
         td_finish_bad_row(row, max);
         return false;
     }

@@ -2,8 +2,8 @@
 #ifndef TD_CORE_OPEN_H
 #define TD_CORE_OPEN_H
 
-#include "core/noise.h"
 #include "core/settle.h"
+#include "core/torch_noise.h"
 #include "core/weight.h"
 
 /* Item i of this row of an array. */
@@ -152,6 +152,8 @@ TD_INLINE void td_choose_route(const td_plan *plan, td_row *row) {
     row->weighed = td_is_weighed(plan, settings);
     row->mass_scale = td_mass_scale(plan, settings);
     row->noise = plan->noise;
+    if (plan->noise == TD_TORCH_CUDA)
+        row->torch = td_open_torch_row(&plan->torch, settings);
     row->race_kind = plan->verify == TD_BY_CHANCE ? TD_KIND_DRAFT_RACE : TD_KIND_RACE;
     row->races = !td_is_shortlisted(plan, settings) && !plan->ids.type && plan->tokens.length > 0 &&
                  plan->noise == TD_OWN_NOISE;

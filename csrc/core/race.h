@@ -153,10 +153,10 @@ TD_INLINE void td_time_groups(const td_row *row, float *to, uint32_t draw, uint3
 }
 
 /* Turns earliest arrivals into bounds on scores; `timed` says that the summary has them. Returns
- * the total weight of the groups' maxima, or 0 for a row whose groups share no arrival. */
+ * the total weight of the groups' maxima, or 0 for a row whose groups have no such bounds. */
 TD_INLINE float td_bound_groups(td_row *row, td_range range, td_scale scale, uint32_t draw,
                                 bool timed) {
-    if (row->ids.data || row->noise != TD_OWN_NOISE)
+    if (row->ids.data || (row->noise != TD_OWN_NOISE && !timed))
         return 0;
     if (!timed) {
         td_time_groups(row, row->summary.bound, draw, 0, row->groups);
@@ -184,6 +184,11 @@ TD_INLINE td_rank td_race_above(td_row *row, td_range range, td_race race, float
             continue;
         float buffer[TD_SPAN], weights[TD_SPAN];
         const float *span = td_read_span(row, g, buffer);
+        if (row->noise != TD_OWN_NOISE) {
+            TD_EACH_BIT (j, td_ranks_within(row, g, span, range))
+                best = td_enter_alone(row, best, race, td_rank_at(row, g, span, j), td_slot(g, j));
+            continue;
+        }
         td_first first = td_group_first(race.noise, row->first_id / TD_GROUP + g);
         TD_EACH_VEC (j)
             td_vec_store(weights + j, td_rough_weights(race.scale, td_vec_load(span + j)));

@@ -35,6 +35,12 @@ typedef struct td_repeats {
     td_cell *breakers;
 } td_repeats;
 
+/* Where token 0 of a row lies in torch's CUDA noise. */
+typedef struct td_torch_row {
+    uint64_t seed, count, turn;
+    uint32_t thread, threads;
+} td_torch_row;
+
 typedef struct td_table {
     td_cell *cells;
     uint32_t mask; /* their number less 1 */
@@ -82,6 +88,7 @@ typedef struct td_row {
     td_cell *cells; /* room for a table of `ids` */
     td_repeats repeats;
 
+    td_torch_row torch;
     int64_t draft;
     td_view draft_probs;
     double *draft_sums; /* of those, for each slice */

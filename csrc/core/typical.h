@@ -5,6 +5,9 @@
 #include "core/totals.h"
 
 #define TD_TYPICAL_TIE 0x1p-20 /* distances this close to the last one's are kept with it */
+#define TD_TYPICAL_FAR 64.0    /* tokens about this far from the centre weigh nothing together */
+#define TD_TYPICAL_LISTED 6.0  /* from this entropy on, the best tokens hardly ever hold the band \
+                                */
 
 typedef struct td_typical {
     td_scale scale;
@@ -89,20 +92,21 @@ TD_APART double td_radius_from_list(td_row *row, td_kept *kept, td_typical typic
     return -1;
 }
 
-/* Radix selection runs on a distance's bits, negated so that the closest token ranks first. */
+/* Radix selection runs on the bits of a distance plus TD_TYPICAL_FAR, which are evenly spaced below
+ * twice that. They are negated, so that the closest token ranks first. */
 TD_INLINE td_rank td_nearness(double distance) {
-    return -(td_rank)td_double_bits(distance);
+    return -(td_rank)td_double_bits(distance + TD_TYPICAL_FAR);
 }
 
 TD_INLINE double td_nearness_distance(td_rank nearness) {
-    return td_bits_double((uint64_t)-nearness);
+    return td_bits_double((uint64_t)-nearness) - TD_TYPICAL_FAR;
 }
 
 /* The distance at which the mass, or the count, reaches `target`. It takes a few passes, whatever
  * the row. Overwrites the shortlist. */
 TD_APART double td_radius_from_row(td_row *row, td_range range, td_typical typical, double target,
                                    bool by_mass) {
-    const td_range any = {td_nearness(INFINITY), 0};
+    const td_range any = {td_nearness(by_mass ? TD_TYPICAL_FAR - 1 : INFINITY), td_nearness(0)};
     td_bracket bracket = td_open_bracket(any, row->count);
     while (td_is_wide(bracket, 0)) {
         const double nearest = td_nearness_distance(bracket.range.hi);
@@ -138,7 +142,8 @@ TD_APART td_range td_typical_range(td_row *row, td_kept *kept, td_scale scale) {
         const td_totals totals = td_totals_of(row, *kept, scale, exact);
         typical.centre = td_centre(totals);
         typical.target = row->settings.typical_p * TD_SLACK * totals.mass;
-        radius = td_radius_from_list(row, kept, typical, exact);
+        if (td_is_listed(*kept) || log(totals.mass) - typical.centre < TD_TYPICAL_LISTED)
+            radius = td_radius_from_list(row, kept, typical, exact);
     }
     if (radius < 0) {
         *kept = td_unlisted(*kept);
