@@ -19,6 +19,7 @@ ROW = np.array([0.125, 0.3, 0.125, 0.2, 0.125, 0.075, 0.05, 0], np.float32)
 with np.errstate(divide="ignore"):
     INPUTS = {"probs": ROW, "logits": np.log(ROW) + 2}
 TIED = [0, 1, 2, 3, 4]
+CHAIN = "chain_speculative_sampling"
 JOINT = {"filter_apply_order": "joint"}
 # A function, its filters, its other arguments, and the tokens of ROW that it keeps.
 CASES = [
@@ -263,6 +264,80 @@ def test_bad_arguments(changes, error, message):
         ours.top_k_top_p_sampling_from_probs(**arguments | changes)
 
 
+def chain(drafts, count):
+    """Arguments in which the drafter proposes from ROW reversed, and the target holds to ROW."""
+    ids = np.random.default_rng(0).choice(8, (count, drafts), p=ROW[::-1]).astype(np.int32)
+    return np.tile(ROW[::-1], (count, drafts, 1)), ids, np.tile(ROW, (count, drafts + 1, 1))
+
+
+def test_chain_follows_the_target_and_counts_drafts(side):
+    draft, ids, target = chain(3, DRAWS)
+    tokens, accepted, emitted = side(CHAIN, draft, ids, target, **KEY)
+    assert (tokens.shape, accepted.shape, emitted.shape) == ((DRAWS, 4), (DRAWS,), (DRAWS,))
+    assert tokens.dtype == accepted.dtype == emitted.dtype == np.int32
+    assert ((tokens >= 0) == (np.arange(4) <= emitted[:, None])).all()
+    assert ((tokens[:, :3] == ids) == (np.arange(3) < emitted[:, None])).all()
+    for column in tokens.T:
+        assert_drawn_from(column[column >= 0], ROW)
+    yes = np.minimum(ROW, ROW[::-1]).sum()
+    no = 1 - yes
+    assert_drawn_from(emitted, np.array([no, yes * no, yes**2 * no, yes**3]))
+    assert_drawn_from(accepted, np.array([no**3, 3 * yes * no**2, 3 * yes**2 * no, yes**3]))
+
+
+def test_chain_adds_to_its_counters(side):
+    one_hot = np.eye(4, dtype=np.float32)
+    ids = np.array([[0, 1, 2, 3], [0, 1, 2, 3], [0, 1, 2, 3]], np.int32)
+    target = one_hot[[[0, 1, 2, 3, 1], [0, 3, 2, 0, 1], [2, 1, 2, 3, 1]]]
+    draft = one_hot[ids]
+    draft[2, 2] = draft[1, 3] = one_hot[1]  # drafts to which the drafter gave no chance
+    counters = [side.put(np.full(3, start, np.int32)) for start in (10, 20)]
+    arguments = map(side.put, (draft, ids, target))
+    tokens, *counts = map(side.get, getattr(side.module, CHAIN)(*arguments, *counters))
+    assert tokens.tolist() == [[0, 1, 2, 3, 1], [0, 3, -1, -1, -1], [2, -1, -1, -1, -1]]
+    assert np.array_equal(counts, [[14, 12, 13], [24, 21, 20]])
+    if "jax" not in side.result_type.__module__:
+        assert np.array_equal([getattr(x, "owner", x).tolist() for x in counters], counts)
+
+
+def test_chain_seeds(side):
+    def draw(seed, offset):
+        return np.column_stack(side(CHAIN, *chain(3, 64), seed=seed, offset=offset)).tolist()
+
+    assert draw(5, 8) == draw(np.array([5]), np.array([8])) == draw(np.full(64, 5), np.array([8]))
+    assert draw(6, 8) != draw(5, 8) != draw(5, 12)
+    assert draw(np.repeat([5, 6], 32), np.array([8])) == draw(5, 8)[:32] + draw(6, 8)[32:]
+
+
+def test_chain_with_few_drafts_or_rows():
+    draft, ids, target = chain(3, 2)
+    ids[:] = [[1, -1, -1], [8, 9, 1]]  # padding, and ids past the vocabulary
+    _, accepted, emitted = ours.chain_speculative_sampling(draft, ids, target)
+    assert (accepted.tolist(), emitted.tolist()) == ([1, 1], [1, 0])
+    for drafts, count in (0, 2), (3, 0):
+        tokens, accepted, _ = ours.chain_speculative_sampling(*chain(drafts, count))
+        assert (tokens.shape, accepted.tolist()) == ((count, drafts + 1), [0] * count)
+
+
+@pytest.mark.parametrize(
+    ("place", "value", "error", "message"),
+    [
+        (0, np.ones((2, 4, 8)), ValueError, r"draft_probs has shape \(2, 4, 8\).*\(2, 3, 8\)"),
+        (1, np.ones((2, 4), int), ValueError, r"draft_token_ids has shape \(2, 4\).*\(2, 3\)"),
+        (1, np.ones((2, 3)), TypeError, "draft_token_ids has type float64"),
+        (2, np.ones((2, 8)), ValueError, r"target_probs has shape \(2, 8\)"),
+        (2, np.zeros((2, 4, 8)), ValueError, "target"),
+        (3, np.ones(3, int), ValueError, r"accepted_token_num has shape \(3,\)"),
+        (4, np.ones(2), TypeError, "emitted_draft_token_num has type float64"),
+    ],
+)
+def test_bad_chains(place, value, error, message):
+    arguments = [*chain(3, 2), None, None]
+    arguments[place] = value
+    with pytest.raises(error, match=message):
+        ours.chain_speculative_sampling(*arguments)
+
+
 @pytest.mark.gpu
 def test_replays_draw_afresh(torch):
     probs = torch.tensor(rows_for("probs", 64), device="cuda")
@@ -292,11 +367,12 @@ def test_same_arguments_as_the_real_package(real):
 
 @pytest.mark.gpu
 def test_a_generator_ends_where_the_real_package_leaves_it(real, torch):
-    for name, filters, more, _ in CASES:
-        rows, offsets = torch.tensor(rows_for(name, 5), device="cuda"), []
+    calls = [(name, [rows_for(name, 5)], filters, more) for name, filters, more, _ in CASES]
+    for name, arrays, filters, more in [*calls, (CHAIN, chain(3, 5), (), {})]:
+        tensors, offsets = [torch.tensor(x, device="cuda") for x in arrays], []
         for module in ours, real:
             generator = torch.Generator("cuda")
-            getattr(module, name)(rows, *filters, **more, generator=generator)
+            getattr(module, name)(*tensors, *filters, **more, generator=generator)
             offsets.append(generator.get_offset())
         assert offsets[0] == offsets[1] > 0
 

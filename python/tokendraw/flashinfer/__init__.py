@@ -9,9 +9,10 @@ change nothing.
 from typing import Any
 
 from .. import _native
-from . import _arrays, _draw
+from . import _arrays, _chain, _draw
 
 __all__ = [
+    "chain_speculative_sampling",
     "min_p_sampling_from_probs",
     "sampling_from_logits",
     "sampling_from_probs",
@@ -187,6 +188,34 @@ def top_k_mask_logits(logits: Any, top_k: Any) -> Any:
     """What `top_k` keeps, and -inf elsewhere, in the type of `logits`."""
     rows, library = _arrays.read_rows("logits", logits)
     return _in_own_type(library, _native.filter_logits(rows, top_k=top_k, ties="keep"))
+
+
+def chain_speculative_sampling(
+    draft_probs: Any,
+    draft_token_ids: Any,
+    target_probs: Any,
+    maybe_output_accepted_token_num: Any = None,
+    maybe_output_emitted_draft_token_num: Any = None,
+    deterministic: bool = True,
+    generator: Any = None,
+    seed: Any = None,
+    offset: Any = None,
+) -> tuple[Any, Any, Any]:
+    """The tokens of `verify` with ln `target_probs` as `target_logits`, and two counts of drafts.
+
+    The last count is of the drafts among the tokens. The one before it adds those after the first
+    rejection that pass a test of their own. Each is added to its counter, if one is given.
+    """
+    return _chain.verify_chain(
+        draft_probs,
+        draft_token_ids,
+        target_probs,
+        maybe_output_accepted_token_num,
+        maybe_output_emitted_draft_token_num,
+        generator,
+        seed,
+        offset,
+    )
 
 
 def _in_own_type(library: _arrays.Arrays, filtered: Any) -> Any:

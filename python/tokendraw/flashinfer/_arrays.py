@@ -110,5 +110,10 @@ def read_rows(name: str, value: Any) -> tuple[Any, Arrays]:
     return rows, library
 
 
+def require_integers(name: str, array: Any) -> None:
+    if type_name(array) not in ("int32", "int64"):
+        raise TypeError(f"{name} has type {type_name(array)}; pass int32 or int64")
+
+
 def type_name(array: Any) -> str:
     return str(array.dtype).removeprefix("torch.")

@@ -54,8 +54,7 @@ def draw(
 
 def _read_indices(library: _arrays.Arrays, indices: Any) -> Any:
     array = library.beside(_arrays.read("indices", indices)[0])
-    if _arrays.type_name(array) not in ("int32", "int64"):
-        raise TypeError(f"indices has type {_arrays.type_name(array)}; pass int32 or int64")
+    _arrays.require_integers("indices", array)
     if array.ndim != 1:
         raise ValueError(f"indices has shape {tuple(array.shape)}; pass a row number for each draw")
     return array
