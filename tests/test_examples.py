@@ -40,3 +40,10 @@ def test_batch_gives_each_request_its_own_text(run):
     assert "Paris" in texts[0]
     assert len(set(texts)) == 4
     assert lines[1::2] == ["  the same when drawn alone: True"] * 4
+
+
+def test_speculate_gives_the_text_of_plain_decoding(run):
+    lines = run("speculate.py", "--max-tokens=16").splitlines()
+    plain, text, rate, same, _, rate_with_probs = (line.partition(": ")[2] for line in lines)
+    assert (text, same) == (plain, "True")
+    assert all(0 < int(share.rstrip("%")) < 100 for share in (rate, rate_with_probs))
