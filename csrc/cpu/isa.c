@@ -63,6 +63,9 @@ static const isa_entry isas[] = {
     {TD_ISA_AVX512, "avx512", has_avx512, td_run_rows_avx512},
     {TD_ISA_AVX2, "avx2", has_avx2, td_run_rows_avx2},
 #endif
+#ifdef __aarch64__
+    {TD_ISA_NEON, "neon", always, td_run_rows_neon},
+#endif
     {TD_ISA_SCALAR, "scalar", always, td_run_rows_scalar},
 };
 
