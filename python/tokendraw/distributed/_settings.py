@@ -1,0 +1,121 @@
+"""A call's settings, which are equal on all ranks and so lead all down one route."""
+
+import inspect
+from typing import Any
+
+import numpy as np
+import torch
+
+from .. import _convert, _native
+from .._torch_rng import TorchRNG
+
+DEFAULTS = {
+    name: parameter.default
+    for name, parameter in inspect.signature(_native.sample_logits).parameters.items()
+}
+BANS = ("mask", "bitmask")
+EDITS = (
+    *BANS, "bias", "history", "history_length", "repetition_penalty", "frequency_penalty",
+    "presence_penalty", "penalty_window", "prompt_length", "no_repeat_ngram_size",
+    "dry_multiplier", "dry_base", "dry_allowed_length", "dry_window", "dry_breakers",
+)  # fmt: skip
+FILTERS = (
+    "top_k", "top_p", "min_p", "min_keep", "top_n_sigma", "typical_p", "epsilon_cutoff",
+    "eta_cutoff", "xtc_probability", "xtc_threshold",
+)  # fmt: skip
+LOGPROBS = ("logprobs", "logprobs_of", "force_drawn")
+REFUSED = {
+    "ids": "pass consecutive tokens, and the first one's id as vocab_offset",
+    "count": "pass shard[..., :count], or a mask",
+    "stream": "make the call under `with torch.cuda.stream(...)`, which the collectives follow too",
+}
+LONGEST_SHORTLIST = 2048  # beyond it, a search for the cut exchanges less
+
+
+def as_tensor(name: str, value: Any) -> torch.Tensor:
+    """On the device where it is."""
+    if isinstance(value, torch.Tensor) or hasattr(value, "__cuda_array_interface__"):
+        return torch.as_tensor(value).detach()
+    return torch.from_numpy(np.array(_convert.numbers(name, value), np.float64, order="C"))
+
+
+class Settings:
+    def __init__(self, shard: torch.Tensor, settings: dict[str, Any]) -> None:
+        if not isinstance(shard, torch.Tensor):
+            raise TypeError(f"shard has type {type(shard).__name__}; pass a torch.Tensor")
+        if shard.ndim == 0:
+            raise ValueError("shard has shape (); pass a tensor of shape (..., columns)")
+        self.rows = shard.shape[:-1]
+        self.device = shard.device
+        self.values = {name: value for name, value in settings.items() if value is not None}
+        for name in self.only(*REFUSED):
+            raise ValueError(f"{name} cannot be used across shards; {REFUSED[name]}")
+        seed = self.get("seed")
+        if isinstance(seed, torch.Generator) or (
+            isinstance(seed, TorchRNG) and not seed.vocab_size
+        ):
+            raise ValueError(
+                "seed is torch's noise, whose vocab_size no shard can tell; "
+                "pass TorchRNG(..., vocab_size=...)"
+            )
+        _native._check_settings(**self.without(*EDITS))
+
+    def get(self, name: str) -> Any:
+        return self.values.get(name, DEFAULTS[name])
+
+    def only(self, *names: str) -> dict[str, Any]:
+        return {name: self.values[name] for name in names if name in self.values}
+
+    def without(self, *names: str) -> dict[str, Any]:
+        return {name: value for name, value in self.values.items() if name not in names}
+
+    @property
+    def raises(self) -> bool:
+        """Whether a bad row raises."""
+        check = self.get("check")
+        return self.device.type == "cpu" if check is None else bool(check)
+
+    def refused_rows(self) -> torch.Tensor:
+        """Tries the settings on one column. A fault in device memory spoils only its row."""
+        tried = self.only(*FILTERS, "temperature", "step", "lane", "check")
+        if not isinstance(self.get("seed"), np.random.Generator):
+            tried |= self.only("seed")
+        column = torch.zeros((*self.rows, 1), dtype=torch.float32, device=self.device)
+        return _native.filter_logits(column, **tried).isnan()
+
+    def _per_row(self, name: str) -> torch.Tensor:
+        value = as_tensor(name, self.get(name))
+        value = value.double() if name in ("top_k", "min_keep") else value.float().double()
+        return value[..., None] if value.ndim <= len(self.rows) else value
+
+    def per_row(self, name: str) -> torch.Tensor:
+        """As float64 that broadcasts to the shard."""
+        return self._per_row(name).to(self.device)
+
+    def on_host(self, name: str) -> torch.Tensor:
+        """Synchronises if the setting is in device memory."""
+        return self._per_row(name).cpu()
+
+    def is_on(self, name: str) -> bool:
+        """Whether any row uses a filter."""
+        if name not in self.values:
+            return False
+        value, off = self.on_host(name), DEFAULTS[name]
+        return bool((value < off if name in ("top_p", "typical_p") else value > off).any())
+
+    def shortlist(self) -> int:
+        """How many of each shard's best tokens are sure to settle the call, or 0 if none is."""
+        if "logprobs" in self.values and self.get("logprobs_of") != "kept":
+            return 0
+        k = self.on_host("top_k")
+        k = torch.where(k > 0, k.maximum(self.on_host("min_keep")), torch.inf)
+        if (
+            self.get("ties") != "lowest-id"
+            or self.is_on("top_n_sigma")
+            or (self.get("order") == "joint" and self.is_on("top_p"))
+        ):
+            k = torch.full_like(k, torch.inf)
+        if not (k <= LONGEST_SHORTLIST).all():
+            k = torch.where(self.on_host("temperature") <= 0, 1, k)
+        longest = k.numpy().max(initial=1)
+        return int(longest) if longest <= LONGEST_SHORTLIST else 0

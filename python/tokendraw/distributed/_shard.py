@@ -1,0 +1,101 @@
+"""One rank's columns, edited."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.nn.functional import pad
+
+from .. import _convert, _native
+from .._torch_rng import TorchRNG
+from ._keys import LAST_ID
+from ._settings import BANS, EDITS, Settings, as_tensor
+
+
+@dataclass
+class Shard:
+    raw: torch.Tensor
+    x: torch.Tensor  # after the edits; at least one column
+    bad: torch.Tensor  # (..., 1): the rows with NaN or +inf. To lack a candidate is no fault.
+    offset: int
+    end: int
+
+
+def edit(shard: torch.Tensor, vocab_offset: object, given: Settings) -> Shard:
+    offset = _check_offset(vocab_offset, shard.shape[-1], given.get("seed"))
+    if not shard.is_floating_point():
+        raise TypeError(f"shard has type {shard.dtype}; pass floating-point logits")
+    if shard.shape[-1] == 0:
+        return _filled(shard, -torch.inf)
+    raw = shard.detach()
+    if raw.dtype not in (torch.float16, torch.bfloat16):
+        raw = raw.float()
+    edits = given.only(*EDITS)
+    x = _apply(raw, offset, edits) if edits else raw
+    return Shard(raw, x, spoiled_rows(x), offset, offset + x.shape[-1])
+
+
+def spoiled(shard: torch.Tensor) -> Shard:
+    return _filled(shard, torch.nan)
+
+
+def spoiled_rows(x: torch.Tensor) -> torch.Tensor:
+    return ~(x.amax(-1, keepdim=True) < torch.inf)
+
+
+def _filled(shard: torch.Tensor, value: float) -> Shard:
+    x = shard.new_full((*shard.shape[:-1], 1), value, dtype=torch.float32)
+    return Shard(x, x, spoiled_rows(x), 0, 0)
+
+
+def _check_offset(vocab_offset: object, columns: int, seed: object) -> int:
+    offset = _convert.as_integer(vocab_offset)
+    if offset is None:
+        raise TypeError(f"vocab_offset is {vocab_offset!r}; pass an integer")
+    limit = min(seed.vocab_size or LAST_ID, LAST_ID) if isinstance(seed, TorchRNG) else LAST_ID
+    if not 0 <= offset <= limit - columns:
+        bound = "2**31 - 1" if limit == LAST_ID else f"the seed's vocab_size, {limit}"
+        raise ValueError(
+            f"vocab_offset is {offset}, for {columns} columns; pass one that keeps their ids "
+            f"from 0 to below {bound}"
+        )
+    return offset
+
+
+def _apply(raw: torch.Tensor, offset: int, edits: dict[str, Any]) -> torch.Tensor:
+    """`filter_logits` gives NaN for a row without a candidate, just as for a row with a bad value.
+
+    So it gets one more column, which no edit touches: the masks are widened to allow it, and where
+    the other edits name its token, they are given another that lies outside the shard.
+    """
+    _native._check_settings(**edits)
+    x, spare = raw.float(), offset + raw.shape[-1]
+    bias = _convert.bias(edits.pop("bias", None))
+    if isinstance(bias, tuple):
+        edits["bias"] = _avoiding(spare, "bias", bias[0]), bias[1]
+    elif bias is not None:
+        x = x + _dense_bias(bias, x)
+    for name in edits.keys() & {"history", "dry_breakers"}:
+        edits[name] = _avoiding(spare, name, edits[name])
+    if bans := {name: edits.pop(name) for name in BANS if name in edits}:
+        zeros = x.new_zeros(x.shape[-1]).expand(x.shape)
+        allowed = _native.filter_logits(zeros, vocab_offset=offset, check=False, **bans) == 0
+        edits["mask"] = pad(allowed, (0, 1), value=True)
+    edited = _native.filter_logits(pad(x, (0, 1)), vocab_offset=offset, check=False, **edits)
+    return edited[..., :-1]
+
+
+def _avoiding(spare: int, name: str, tokens: object) -> torch.Tensor:
+    ids = as_tensor(name, _convert.token_lists(name, tokens)).double().clamp(-1, LAST_ID + 1).long()
+    return ids.masked_fill(ids == spare, LAST_ID)
+
+
+def _dense_bias(bias: Any, x: torch.Tensor) -> torch.Tensor:
+    dense = as_tensor("bias", bias)
+    sizes = zip(reversed(dense.shape), reversed(x.shape), strict=False)
+    if dense.ndim > x.ndim or any(size not in (1, wanted) for size, wanted in sizes):
+        raise ValueError(
+            f"bias has shape {tuple(dense.shape)}; pass one that broadcasts to the shard's, "
+            f"{tuple(x.shape)}"
+        )
+    return dense.to(x.device, torch.float32)
