@@ -1,4 +1,7 @@
-"""Prints the tables for this machine. The exit status is 1 if tokendraw failed a case."""
+"""Prints the tables for this machine. The exit status is 1 if tokendraw failed a case.
+
+Meanwhile, each case's times go to standard error as they come, with every route of every peer.
+"""
 
 import argparse
 import os
@@ -10,8 +13,9 @@ from functools import partial
 from pathlib import Path
 
 from . import peers, report
-from .cases import SECTIONS, Case, Section
+from .cases import Case
 from .results import Result, Run
+from .sections import SECTIONS, Section
 
 
 def parse() -> argparse.Namespace:
@@ -64,18 +68,16 @@ def main() -> int:
     run = Run(
         shlex.join(["python", "-m", "benchmarks", *sys.argv[1:]]), machine.describe_cpu() | gpu
     )
-    found = {x: {} if options.no_peers else peers.find(x, run.machine) for x in sorted(devices)}
 
     def method(section: Section) -> Callable[[Case, Result], None]:
         if section.method == "loop":
             return partial(measure_loop, section.device)
         if section.method == "threads":
             return threads.measure
-        return Bench(section.device, section.method == "graphs", found[section.device]).measure
+        found = peers.find(() if options.no_peers else section.peers, run.machine)
+        return Bench(section.device, section.method == "graphs", found).measure
 
-    print(*report.preamble(run), sep="\n")
     for name, cases in plan.items():
-        print(*report.heading(name), sep="\n")
         measure = method(SECTIONS[name])
         for case in cases:
             result = Result.of(name, case)
@@ -84,10 +86,10 @@ def main() -> int:
             except Exception as error:
                 result.fail("case", error)
             run.results.append(result)
-            print(report.row(result), flush=True)
+            print(f"{name}: {case.name}: {report.in_full(result)}", file=sys.stderr)
             if options.json:
                 run.save(options.json)
-    print(*report.summary(run.results), sep="\n")
+    print(report.markdown([run]))
     return any({"tokendraw", "baseline"} & result.failures.keys() for result in run.results)
 
 

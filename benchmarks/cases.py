@@ -27,14 +27,19 @@ class Case:
     per_row: bool = False  # settings come as arrays, with one value for each row
     last_row: dict[str, float] = field(default_factory=dict)  # what differs there, if per_row
     history: int = 0
+    repeats: bool = False  # the history repeats a phrase, and ends on it
     bitmask: bool = False
+    noise: str = ""  # "TorchRNG" or "Generator", for torch's noise in place of an integer seed
+    drafts: int = 0  # a call of `verify`, with this many for each sequence
+    draft_probs: bool = False
     threads: int = 1
     baseline: "Case | None" = None  # another call of tokendraw's, timed in place of the peers
     targets: tuple[Target, ...] = ()
 
     @property
     def name(self) -> str:
-        return f"{self.job}, {self.form}, {self.rows}, vocab {self.vocab}, batch {self.batch}"
+        job = f"{self.job} {self.noise}".strip()
+        return f"{job}, {self.form}, {self.rows}, vocab {self.vocab}, batch {self.batch}"
 
     def on(self, rows: str) -> "Case":
         return replace(self, rows=rows, vocab=recorded.VOCAB if rows == "recorded" else self.vocab)
@@ -54,6 +59,20 @@ K_AND_P = Case("k=50 p=0.9", {"top_k": 50, "top_p": 0.9})
 TOP_P = Case("p=0.9", {"top_p": 0.9})
 MIN_P = Case("min_p=0.05", {"min_p": 0.05})
 NO_FILTER = Case("no filter")
+
+REPEATING = Case("history=2048", history=2048, repeats=True)
+ETA = Case("eta=3e-4", {"eta_cutoff": 3e-4})
+CAPTURED_IN_TRANSFORMERS = (
+    Case("typical_p=0.9", {"typical_p": 0.9}),
+    Case("epsilon=3e-4", {"epsilon_cutoff": 3e-4}),
+    REPEATING.adding("n-gram=3", no_repeat_ngram_size=3),
+)
+IN_TRANSFORMERS = (*CAPTURED_IN_TRANSFORMERS, ETA)
+IN_LLAMA_CPP = (
+    Case("sigma=2", {"top_n_sigma": 2.0}),
+    Case("XTC", {"xtc_probability": 1.0, "xtc_threshold": 0.1}),
+    REPEATING.adding("DRY", dry_multiplier=0.8, dry_base=1.75, dry_allowed_length=2),
+)
 
 
 def penalised(case: Case, history: int) -> Case:
@@ -144,31 +163,21 @@ def loops(rows: str, *runs: tuple[str, int]) -> Iterator[Case]:
         yield Case(job, settings, rows=rows, vocab=recorded.VOCAB, batch=batch)
 
 
-@dataclass(frozen=True)
-class Section:
-    device: str
-    method: str  # a key of report.METHODS
-    title: str
-    cases: tuple[Case, ...]
+def torch_noise(batches: tuple[int, ...], lead: float) -> Iterator[Case]:
+    seeds = ("TorchRNG", "Generator")
+    for case, batch, noise in product((K_AND_P, TOP_P, NO_FILTER), batches, seeds):
+        limits = [1 / lead] if case is K_AND_P and batch == 1 else []
+        yield replace(case, batch=batch, noise=noise).within("transformers", *limits)
 
 
-SECTIONS = {
-    "cpu": Section("cpu", "calls", "CPU, one row, one thread", (*cpu(),)),
-    "cpu-call": Section("cpu", "calls", "CPU, a call on a small array", (*small_calls(100, 3),)),
-    "cpu-threads": Section("cpu", "threads", "CPU, two threads", (*two_threads(),)),
-    "cpu-cliffs": Section("cpu", "calls", "CPU, hard cases, one thread", (*cliffs((1,), 100),)),
-    "cpu-loop": Section(
-        "cpu", "loop", "CPU, a decoding loop", (*loops("real weights", ("eager", 1)),)
-    ),
-    "gpu": Section("cuda", "graphs", "GPU", (*gpu(),)),
-    "gpu-call": Section(
-        "cuda", "calls", "GPU, a call on a small tensor", (*small_calls(256, 1.1),)
-    ),
-    "gpu-cliffs": Section("cuda", "graphs", "GPU, hard cases", (*cliffs((1, 64), 20),)),
-    "gpu-loop": Section(
-        "cuda",
-        "loop",
-        "GPU, a decoding loop",
-        (*loops("random weights", ("eager", 1), ("captured", 1), ("captured", 64)),),
-    ),
-}
+def speculation() -> Iterator[Case]:
+    for case in (K_AND_P, NO_FILTER):
+        for mode in (case, replace(case.adding("draft_probs"), draft_probs=True)):
+            for rows, batch in product(("peaked", "broad"), (1, 64)):
+                yield replace(mode.on(rows), batch=batch, drafts=4).within("argmax", 2)
+
+
+def research(cases: tuple[Case, ...], peer: str = "") -> Iterator[Case]:
+    for case in cases:
+        yield case.within(peer, 1 / 5) if peer else case
+        yield case.on("broad")

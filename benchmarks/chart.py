@@ -8,8 +8,8 @@ import matplotlib
 from matplotlib.figure import Figure
 
 from .cases import K_AND_P
-from .report import number
 from .results import Result, Run
+from .tables import number
 
 PANELS = (("cpu", 1), ("gpu", 1), ("gpu", 64), ("gpu", 1024))
 COLOURS = {"tokendraw": "#d9480f", "argmax": "#495057"}

@@ -1,25 +1,29 @@
 """Turns a case into the arrays that every contender is handed."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from . import rows
+from . import drafter, rows
 from .arrays import Array, Arrays
 from .cases import Case
 
 Call = Callable[[], Any]
 PENALTIES = ("repetition_penalty", "frequency_penalty", "presence_penalty")
+PHRASE = 16
 
 
 @dataclass(frozen=True)
 class Job:
     case: Case
-    rows: Array  # (batch, vocab)
+    rows: Array  # (batch, vocab), or (batch, drafts + 1, vocab)
     settings: dict[str, Any]  # tokendraw's keywords: scalars, or arrays with a batch axis
     seed: int
+    captured: bool
+    drafts: Array = None
+    draft_probs: Array = None
 
     @property
     def logits(self) -> bool:
@@ -60,12 +64,32 @@ def settings_for(arrays: Arrays, case: Case) -> dict[str, Any]:
     return settings
 
 
-def jobs_for(arrays: Arrays, case: Case) -> list[Job]:
+def with_repeats(arrays: Arrays, job: Job) -> Job:
+    """Every fourth phrase, the last included, is the first, which the row's best token follows."""
+    phrases = arrays.get(job.settings["history"]).reshape(job.case.batch, -1, PHRASE).copy()
+    phrases[:, 3::4] = phrases[:, :1]
+    phrases[:, 1, 0] = arrays.get(job.rows.argmax(-1))
+    history = arrays.put(phrases.reshape(job.case.batch, -1))
+    return replace(job, settings=job.settings | {"history": history})
+
+
+def with_drafts(arrays: Arrays, job: Job) -> Job:
+    drafts, probs = drafter.draft(arrays, job.rows, job.settings, job.seed)
+    return replace(job, drafts=drafts, draft_probs=probs if job.case.draft_probs else None)
+
+
+def jobs_for(arrays: Arrays, case: Case, captured: bool) -> list[Job]:
     """A small batch comes several times, so that no time depends on the luck of one row."""
-    values = rows.logits(arrays, case.rows, case.vocab, case.batch)
+    positions = case.drafts + 1
+    values = rows.logits(arrays, case.rows, case.vocab, max(case.batch, rows.BLOCK) * positions)
+    if case.drafts:
+        values = values.reshape(-1, positions, case.vocab)
     if case.form == "probs":
         values = arrays.softmax(values)
     values = arrays.cast(values, case.dtype)
     settings = settings_for(arrays, case)
     starts = range(0, len(values) - case.batch + 1, case.batch)
-    return [Job(case, values[i : i + case.batch], settings, seed=i) for i in starts]
+    jobs = [Job(case, values[i : i + case.batch], settings, i, captured) for i in starts]
+    if case.repeats:
+        jobs = [with_repeats(arrays, job) for job in jobs]
+    return [with_drafts(arrays, job) for job in jobs] if case.drafts else jobs

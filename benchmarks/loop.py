@@ -83,13 +83,13 @@ class Decoder:
         return (perf_counter() - start) / self.steps
 
 
-def draws(settings: dict[str, Any]) -> dict[str, Draw]:
+def draws(settings: dict[str, Any], device: str) -> dict[str, Draw]:
     top_k = settings["top_k"]
     return {
         "tokendraw": tokendraw.Sampler(seed=0, **settings),
         "argmax": partial(torch.argmax, dim=-1),
         "torch": partial(torch_chain.draw, logits=True, settings=settings, largest_k=top_k),
-        "transformers": processors.sampler(settings),
+        "transformers": processors.sampler(settings, device),
     }
 
 
@@ -98,7 +98,7 @@ def measure(device: str, case: Case, result: Result) -> None:
     decoder = Decoder(model_for(device, case.rows), case.batch, STEPS[case.job])
     if case.job == "captured":
         decoder.capture()
-    samplers = draws(case.settings)
+    samplers = draws(case.settings, device)
     rounds = [
         {name: decoder.seconds_a_step(draw) for name, draw in samplers.items()}
         for _ in range(ROUNDS)

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from functools import partial
 
-from . import subject
+from . import speculation, subject, torch_noise
 from .arrays import Arrays, NumpyArrays, TorchArrays
 from .cases import Case
 from .clocks import Clock, GraphClock, WallClock
@@ -23,23 +23,30 @@ class Bench:
         else:
             self.clock = GraphClock() if captured else WallClock(self.arrays.xp.cuda.synchronize)
         self.captured, self.peers = captured, peers
-        self.ours = partial(subject.calls, self.arrays, captured)
         self.read = yardsticks.read_on_cpu if device == "cpu" else yardsticks.read_on_gpu
 
     def measure(self, case: Case, result: Result) -> None:
-        jobs = jobs_for(self.arrays, case)
+        jobs = jobs_for(self.arrays, case, self.captured)
         self.time_tokendraw("tokendraw", jobs, result)
         if case.baseline:
-            self.time_tokendraw("baseline", jobs_for(self.arrays, case.baseline), result)
-        self.time("argmax", partial(yardsticks.argmax, self.arrays), jobs, result)
+            plain = jobs_for(self.arrays, case.baseline, self.captured)
+            self.time_tokendraw("baseline", plain, result)
+        whole = jobs
+        if case.drafts:
+            result.acceptance = speculation.acceptance(self.arrays, jobs)
+            whole = [speculation.all_rows(self.arrays, job) for job in jobs]
+        self.time("argmax", partial(yardsticks.argmax, self.arrays), whole, result)
         if not case.baseline:
-            for family, contender in ({"read": self.read} | self.peers).items():
+            self.time("read", self.read, whole, result)
+            for family, contender in self.peers.items():
                 self.time(family, contender, jobs, result)
 
     def time_tokendraw(self, name: str, jobs: list[Job], result: Result) -> None:
+        case = jobs[0].case
+        ours = speculation if case.drafts else torch_noise if case.noise else subject
         try:
-            subject.check(self.arrays, self.captured, jobs[-1])
-            calls = [call for job in jobs for _, call in self.ours(job)]
+            ours.check(self.arrays, jobs[-1])
+            calls = [call for job in jobs for _, call in ours.calls(self.arrays, job)]
             result.microseconds[name] = 1e6 * self.clock(calls)
         except Exception as error:
             result.fail(name, error)

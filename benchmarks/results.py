@@ -6,7 +6,7 @@ from pathlib import Path
 
 from .cases import Case, Target
 
-YARDSTICKS = ("tokendraw", "baseline", "argmax", "read", "baseline read")
+YARDSTICKS = ("tokendraw", "baseline", "argmax", "read", "baseline read", "chain alone")
 
 
 @dataclass
@@ -18,13 +18,16 @@ class Result:
     vocab: int
     batch: int
     targets: list[Target]
+    noise: str = ""
+    acceptance: float | None = None
     # A contender's name is its family, or "family: route".
     microseconds: dict[str, float] = field(default_factory=dict)
     failures: dict[str, str] = field(default_factory=dict)
 
     @classmethod
     def of(cls, section: str, case: Case) -> "Result":
-        return cls(section, case.job, case.form, case.rows, case.vocab, case.batch, [*case.targets])
+        shape = case.form, case.rows, case.vocab, case.batch
+        return cls(section, case.job, *shape, [*case.targets], case.noise)
 
     def fail(self, name: str, error: Exception) -> None:
         first_line = str(error).strip().partition("\n")[0]

@@ -23,11 +23,11 @@ def function_for(module: Any, job: Job) -> Any:
     return module.sample_logits if job.logits else module.sample
 
 
-def calls(arrays: Arrays, captured: bool, job: Job) -> Iterator[tuple[str, Call]]:
+def calls(arrays: Arrays, job: Job) -> Iterator[tuple[str, Call]]:
     """A call that draws at step 0, then 1, and so on."""
     rows, settings = (job.rows[0], job.settings_of(0)) if job.single else (job.rows, job.settings)
     names = settings | {"draw": function_for(tokendraw, job), "rows": rows}
-    if captured:
+    if job.captured:
         names["steps"] = arrays.xp.zeros_like(job.rows[:, 0], dtype=arrays.xp.int64)
         step = "step=steps, advance=True"
     else:
@@ -55,9 +55,9 @@ def expected_token(arrays: Arrays, job: Job, row: int) -> int:
     return _expected[key]
 
 
-def check(arrays: Arrays, captured: bool, job: Job) -> None:
+def check(arrays: Arrays, job: Job) -> None:
     """Every token is in range, and that of the last row is the reference's."""
-    ((_, call),) = calls(arrays, captured, job)
+    ((_, call),) = calls(arrays, job)
     drawn = call()
     tokens = arrays.get(getattr(drawn, "tokens", drawn)).reshape(-1)
     if tokens.min() < 0 or tokens.max() >= job.case.vocab:

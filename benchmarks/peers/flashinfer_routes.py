@@ -88,10 +88,39 @@ def routes(job: Job) -> Iterator[tuple[str, Route]]:
         yield "from logits", on(logits_of, job, sampling.sampling_from_logits)
 
 
+def kept_by_renorm(job: Job) -> Array:
+    probs = sampling.softmax(job.rows.flatten(0, 1))
+    if "top_k" in job.settings:
+        probs = sampling.top_k_renorm_probs(probs, job.settings["top_k"])
+        probs = sampling.top_p_renorm_probs(probs, job.settings["top_p"])
+    return probs.view_as(job.rows)
+
+
+def kept_by_mask(job: Job) -> Array:
+    logits = sampling.top_k_mask_logits(job.rows.flatten(0, 1), job.settings["top_k"])
+    probs = sampling.top_p_renorm_probs(sampling.softmax(logits), job.settings["top_p"])
+    return probs.view_as(job.rows)
+
+
+def chain_calls(job: Job) -> Iterator[tuple[str, Call]]:
+    """The noise stays the same, as it does for `verify`."""
+    if not job.case.draft_probs:
+        return
+    drafted = job.draft_probs, job.drafts.int()
+    chain = partial(sampling.chain_speculative_sampling, *drafted, seed=job.seed, offset=0)
+    yield "chain alone", partial(chain, kept_by_renorm(job))
+    yield "FlashInfer: renorm", lambda: chain(kept_by_renorm(job))
+    if "top_k" in job.settings:
+        yield "FlashInfer: mask", lambda: chain(kept_by_mask(job))
+
+
 def with_fresh_noise(route: Route, seed: int) -> Array:
     return route(seed=seed, offset=next(_offsets))
 
 
 def calls(job: Job) -> Iterator[tuple[str, Call]]:
+    if job.case.drafts:
+        yield from chain_calls(job)
+        return
     for name, route in routes(job):
         yield f"FlashInfer: {name}", partial(with_fresh_noise, route, job.seed)

@@ -19,6 +19,9 @@ from ..arrays import Array
 from ..jobs import PENALTIES, Call, Job
 
 TOKEN_DATA = np.dtype([("id", "i4"), ("logit", "f4"), ("p", "f4")])
+LACKS = {"epsilon_cutoff", "eta_cutoff", "no_repeat_ngram_size"}
+# DRY's public initialiser wants a model's vocabulary. This one, in C++, does without.
+INIT_DRY = "_Z30llama_sampler_init_dry_testingiffiiRKSt6vectorIS_IiSaIiEESaIS1_EE"
 
 
 class Candidates(ctypes.Structure):
@@ -44,15 +47,35 @@ VERSION = version_of(Path(_path))
 
 
 def function(name: str, *argument_types: Any) -> Any:
-    found = _library[f"llama_sampler_{name}"]
+    found = _library[name if name == INIT_DRY else f"llama_sampler_{name}"]
     found.restype, found.argtypes = c_void_p, argument_types
     return found
 
 
+def vector_of(element: Any) -> Any:
+    """libstdc++'s std::vector over one element: its start, its end and the end of its room."""
+    start = ctypes.addressof(element)
+    end = start + ctypes.sizeof(element)
+    return (c_void_p * 3)(start, end, end)
+
+
+def dry_stage(settings: dict[str, Any]) -> Any:
+    init = function(INIT_DRY, c_int32, c_float, c_float, c_int32, c_int32, c_void_p)
+    values = (settings[f"dry_{name}"] for name in ("multiplier", "base", "allowed_length"))
+    length = len(settings["history"])
+    no_token = c_int32(-1)  # llama.cpp complains of an empty list of breakers
+    breaker = vector_of(no_token)
+    return init(length, *values, length, vector_of(breaker))
+
+
 def stages(settings: dict[str, Any], seed: int) -> Iterator[int]:
-    if "history" in settings:
+    if "repetition_penalty" in settings:
         penalties = function("init_penalties", c_int32, c_float, c_float, c_float)
         yield penalties(len(settings["history"]), *(settings[name] for name in PENALTIES))
+    if "dry_multiplier" in settings:
+        yield dry_stage(settings)
+    if "top_n_sigma" in settings:
+        yield function("init_top_n_sigma", c_float)(settings["top_n_sigma"])
     if "temperature" in settings:
         yield function("init_temp", c_float)(settings["temperature"])
     if "top_k" in settings:
@@ -60,6 +83,11 @@ def stages(settings: dict[str, Any], seed: int) -> Iterator[int]:
     for name in ("top_p", "min_p"):
         if name in settings:
             yield function(f"init_{name}", c_float, c_size_t)(settings[name], 1)
+    if "typical_p" in settings:
+        yield function("init_typical", c_float, c_size_t)(settings["typical_p"], 1)
+    if "xtc_probability" in settings:
+        xtc = function("init_xtc", c_float, c_float, c_size_t, c_uint32)
+        yield xtc(settings["xtc_probability"], settings["xtc_threshold"], 1, seed)
     yield function("init_dist", c_uint32)(seed)
 
 
@@ -88,6 +116,8 @@ class Chain:
 
 
 def calls(job: Job) -> Iterator[tuple[str, Call]]:
+    if LACKS & job.settings.keys():
+        return
     logits = job.rows if job.logits else np.log(job.rows)
     chains = [Chain(row, job.settings_of(i), job.seed) for i, row in enumerate(logits)]
     yield "llama.cpp", lambda: [chain.draw() for chain in chains]

@@ -1,6 +1,7 @@
 """transformers' logits processors, then the draw that its `generate` makes."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,30 +12,41 @@ from ..jobs import Call, Job
 
 VERSION = f"{transformers.__version__} on torch {torch.__version__}"
 
-WARPERS: dict[str, Callable[[Any], Any]] = {
-    "temperature": lambda value: transformers.TemperatureLogitsWarper(float(value)),
-    "top_k": lambda value: transformers.TopKLogitsWarper(int(value)),
-    "top_p": lambda value: transformers.TopPLogitsWarper(float(value)),
-    "min_p": lambda value: transformers.MinPLogitsWarper(float(value)),
+# Each takes the setting and the device. They are in the order of `generate`.
+PROCESSORS: dict[str, Callable[[Any, Any], Any]] = {
+    "no_repeat_ngram_size": lambda n, _: transformers.NoRepeatNGramLogitsProcessor(int(n)),
+    "temperature": lambda value, _: transformers.TemperatureLogitsWarper(float(value)),
+    "top_k": lambda value, _: transformers.TopKLogitsWarper(int(value)),
+    "top_p": lambda value, _: transformers.TopPLogitsWarper(float(value)),
+    "min_p": lambda value, _: transformers.MinPLogitsWarper(float(value)),
+    "typical_p": lambda value, _: transformers.TypicalLogitsWarper(value),
+    "epsilon_cutoff": lambda value, _: transformers.EpsilonLogitsWarper(value),
+    "eta_cutoff": lambda value, device: transformers.EtaLogitsWarper(value, device=device),
 }
 
 
-def sampler(settings: dict[str, Any]) -> Callable[[Array], Array]:
-    warpers = [make(settings[name]) for name, make in WARPERS.items() if name in settings]
+def sampler(settings: dict[str, Any], device: Any) -> Callable[[Array], Array]:
+    chain = [make(settings[name], device) for name, make in PROCESSORS.items() if name in settings]
+    history = torch.as_tensor(settings["history"]) if "history" in settings else None
 
     def draw(logits: Array) -> Array:
         logits = logits.float()
-        for warper in warpers:
-            logits = warper(None, logits)
+        for processor in chain:
+            logits = processor(history, logits)
         return torch.multinomial(logits.softmax(-1), 1)[:, 0]
 
     return draw
 
 
 def calls(job: Job) -> Iterator[tuple[str, Call]]:
-    if job.case.history:  # it has no frequency or presence penalty
+    names = job.case.settings.keys()
+    waits_for_host = "eta_cutoff" in names
+    if names - PROCESSORS.keys() or (job.captured and waits_for_host):
         return
     torch.set_num_threads(job.case.threads)
-    logits = torch.from_numpy(job.rows) if job.logits else torch.from_numpy(job.rows).log()
-    rows = [(row[None], sampler(job.settings_of(i))) for i, row in enumerate(logits)]
-    yield "transformers", lambda: [draw(row) for row, draw in rows]
+    logits = torch.as_tensor(job.rows) if job.logits else torch.as_tensor(job.rows).log()
+    if job.case.per_row:
+        rows = [(x[None], sampler(job.settings_of(i), x.device)) for i, x in enumerate(logits)]
+        yield "transformers", lambda: [draw(row) for row, draw in rows]
+    else:
+        yield "transformers", partial(sampler(job.settings, logits.device), logits)

@@ -1,0 +1,160 @@
+"""Groups the cases into tables, each with one device and one way to time a call."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from . import cases
+from .cases import Case
+
+ON_CPU = ("NumPy", "llama.cpp", "transformers")
+ON_GPU = ("torch", "FlashInfer")
+
+NOISE = "The seed is a `TorchRNG` or a `torch.Generator`, with the noise of this device."
+VERIFY = (
+    "Four drafts, drawn with the same seed and settings from the target's logits plus noise; the "
+    "percentage is their acceptance rate. Read and argmax cover all the rows given: five for a "
+    "sequence, or nine with `draft_probs`."
+)
+CHAIN = (
+    "FlashInfer starts from the same logits: its softmax and filters, then "
+    "`chain_speculative_sampling`, which needs `draft_probs`. *Chain alone* is that last step, "
+    "from probabilities that are already filtered."
+)
+FILTERS = "Filter and draw together. A quarter of the history is one phrase, on which it ends."
+LOOP = (
+    "Tokens a second from SmolLM2-135M at temperature 0.8, top_k=50 and top_p=0.9, with the "
+    "sampler called from Python."
+)
+
+
+@dataclass(frozen=True)
+class Section:
+    device: str
+    method: str  # "calls", "graphs", "threads" or "loop"
+    title: str
+    cases: tuple[Case, ...]
+    across: tuple[str, ...]  # the keys of tables.facets that tell its columns apart
+    peers: tuple[str, ...]
+    note: str
+
+
+def section(
+    device: str,
+    method: str,
+    title: str,
+    *parts: Iterable[Case],
+    across: tuple[str, ...] = (),
+    peers: tuple[str, ...] = (),
+    note: str = "",
+) -> Section:
+    every = tuple(case for part in parts for case in part)
+    return Section(device, method, title, every, across, peers, note)
+
+
+SECTIONS = {
+    "cpu": section("cpu", "calls", "Common settings", cases.cpu(), across=("rows",), peers=ON_CPU),
+    "cpu-call": section(
+        "cpu", "calls", "A small array", cases.small_calls(100, 3), across=("job",), peers=ON_CPU
+    ),
+    "cpu-threads": section(
+        "cpu",
+        "threads",
+        "Two threads",
+        cases.two_threads(),
+        across=("job", "form"),
+        note="The batch is too large for the caches, so read shows what memory bandwidth allows. "
+        "The baseline is one thread.",
+    ),
+    "cpu-cliffs": section(
+        "cpu", "calls", "Hard cases", cases.cliffs((1,), 100), across=("k=50",), peers=ON_CPU
+    ),
+    "cpu-noise": section(
+        "cpu",
+        "calls",
+        "torch's noise",
+        cases.torch_noise((1,), 5),
+        across=("job",),
+        peers=("transformers",),
+        note=NOISE,
+    ),
+    "cpu-verify": section(
+        "cpu", "calls", "Speculation", cases.speculation(), across=("rows", "batch"), note=VERIFY
+    ),
+    "cpu-filters": section(
+        "cpu",
+        "calls",
+        "Research filters",
+        cases.research(cases.IN_TRANSFORMERS, "transformers"),
+        cases.research(cases.IN_LLAMA_CPP, "llama.cpp"),
+        across=("job",),
+        peers=("llama.cpp", "transformers"),
+        note=FILTERS,
+    ),
+    "cpu-loop": section(
+        "cpu", "loop", "A decoding loop", cases.loops("real weights", ("eager", 1)), note=LOOP
+    ),
+    "gpu": section(
+        "cuda", "graphs", "Common settings", cases.gpu(), across=("batch",), peers=ON_GPU
+    ),
+    "gpu-call": section(
+        "cuda",
+        "calls",
+        "A small tensor",
+        cases.small_calls(256, 1.1),
+        across=("job",),
+        peers=ON_GPU,
+    ),
+    "gpu-cliffs": section(
+        "cuda",
+        "graphs",
+        "Hard cases",
+        cases.cliffs((1, 64), 20),
+        across=("k=50", "batch"),
+        peers=ON_GPU,
+    ),
+    "gpu-noise": section(
+        "cuda",
+        "calls",
+        "torch's noise",
+        cases.torch_noise((1, 64), 20),
+        across=("batch", "noise"),
+        peers=("transformers",),
+        note=NOISE,
+    ),
+    "gpu-verify": section(
+        "cuda",
+        "graphs",
+        "Speculation",
+        cases.speculation(),
+        across=("rows", "batch"),
+        peers=("FlashInfer",),
+        note=f"{VERIFY} {CHAIN}",
+    ),
+    "gpu-filters": section(
+        "cuda",
+        "graphs",
+        "Research filters",
+        cases.research(cases.CAPTURED_IN_TRANSFORMERS, "transformers"),
+        cases.research((cases.ETA, *cases.IN_LLAMA_CPP)),
+        across=("job",),
+        peers=("transformers",),
+        note=f"{FILTERS} transformers' eta waits for the host, so it cannot be captured; "
+        "the next table has it.",
+    ),
+    "gpu-filters-call": section(
+        "cuda",
+        "calls",
+        "Research filters, both sides eager",
+        cases.research(cases.IN_TRANSFORMERS, "transformers"),
+        across=("job",),
+        peers=("transformers",),
+    ),
+    "gpu-loop": section(
+        "cuda",
+        "loop",
+        "A decoding loop",
+        cases.loops("random weights", ("eager", 1), ("captured", 1), ("captured", 64)),
+        note=f"{LOOP} A captured model is replayed as a CUDA graph. Random weights take the same "
+        "time as real ones, but give flatter rows.",
+    ),
+}
