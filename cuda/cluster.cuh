@@ -32,6 +32,20 @@ TD_INLINE void td_cluster_sync(void) {
     td_cluster_wait();
 }
 
+/* Where there are clusters, a kernel that is launched to that end may start before the one ahead of
+ * it has ended, and wait for that by itself. This hides the time of its launch. */
+TD_INLINE void td_let_next_start(void) {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+TD_INLINE void td_await_previous(void) {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
 /* The same place in the shared memory of another block. */
 template <typename T> TD_INLINE T *td_in_block(T *mine, uint32_t block) {
     TD_IN_CLUSTER(mine = (T *)__cluster_map_shared_rank(mine, block));

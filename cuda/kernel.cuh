@@ -26,6 +26,8 @@ struct td_grid {
     uint32_t early_groups; /* whole ones */
     uint32_t slice_groups; /* for each block of a row */
     bool plain, copies_plan;
+    bool times_aside; /* the first warp has time to find the groups' arrivals while the row streams
+                       */
 };
 
 /* Each function below comes twice. That for a `plain` call has no feature to ask about, which keeps
@@ -62,6 +64,16 @@ TD_INLINE void td_open_aside(const td_plan *plan, uint32_t number, td_row *row) 
     }
     if (threadIdx.x == blockDim.x - 2 * TD_WARP)
         td_find_arrays(plan, number, index, row);
+}
+
+/* td_time_groups for the first warp, which has just opened a row that starts at token 0. */
+TD_APART void td_time_aside(const td_row *row, float *to) {
+    __syncwarp();
+    const td_noise noise = td_race_noise(row, 0);
+    const uint32_t groups = row->races ? row->groups : 0;
+#pragma unroll 2
+    for (uint32_t g = threadIdx.x; g < groups; g += TD_WARP)
+        to[g] = td_earliest_in_group(noise, g);
 }
 
 /* Functions that are not inlined reach the plan by its address, and a kernel's parameters are slow
@@ -119,13 +131,16 @@ TD_INLINE void td_summarise_slice(const td_grid &grid, const td_plan *plan, uint
         td_cluster_wait(); /* the first block has started, so its memory exists */
     char *near = clustered ? td_in_block(td_near, 0) : td_near;
     const td_summary to = td_summary_at(plan, near, far);
+    const bool times_aside = plain && grid.times_aside;
+    if (times_aside && threadIdx.x < TD_WARP)
+        td_time_aside(row, to.bound);
     td_run_stream<plain>(row, stream, to, whole);
     if (early)
         __syncthreads(); /* the row is open */
     const uint32_t end = TD_MIN(start + grid.slice_groups, row->groups);
     td_summarise_rest(row, to, {TD_MIN(whole.start, end), TD_MAX(whole.start, whole.end)}, start,
                       end);
-    if (row->races)
+    if (row->races && !times_aside)
         td_time_groups(row, to.bound, 0, start, end);
     if (!plain && (row->weighed || plan->verify == TD_BY_CHANCE || plan->noise == TD_TORCH_CUDA))
         td_share_extras(row, near, far, {start, end}, clustered);
@@ -184,14 +199,16 @@ static __global__ void __launch_bounds__(TD_MOST_THREADS)
     td_kernel(const __grid_constant__ td_grid grid, const __grid_constant__ td_plan plan) {
     __shared__ td_row row;
     if (__builtin_expect(grid.plain, 1))
-        td_run_team<true>(grid, plan, &row);
-    else
-        td_run_team<false>(grid, plan, &row);
+        return td_run_team<true>(grid, plan, &row);
+    if (plan.verify)
+        td_let_next_start();
+    td_run_team<false>(grid, plan, &row);
 }
 
 /* After td_kernel, with a thread for each speculative sequence. */
 static __global__ void td_settle_kernel(const __grid_constant__ td_plan plan) {
     const uint64_t number = (uint64_t)(blockIdx.x * blockDim.x + threadIdx.x) * plan.rows[0];
+    td_await_previous();
     if (number < plan.row_count && !td_settle_sequence(&plan, (uint32_t)number) && plan.any_bad)
         td_raise_flag(plan.any_bad);
 }

@@ -4,6 +4,7 @@
 #define TD_MOST_DEVICES 256
 #define TD_PORTABLE_SPLIT_LOG2 3 /* clusters of 8 blocks run on every GPU that has clusters */
 #define TD_THREADS 512           /* with the limits below, the fastest of those tried on an H200 */
+#define TD_THREADS_OF_THREE 320  /* of which three blocks fit a multiprocessor */
 #define TD_SHORT_ROW 1024        /* groups; likewise */
 #define TD_ALIGNMENT 256
 
@@ -24,7 +25,7 @@ struct td_launch {
     td_plan plan;
     td_grid grid;
     uint32_t teams, threads;
-    bool two_phases;
+    bool clusters, two_phases;
     size_t workspace;
 };
 
@@ -91,9 +92,18 @@ static void share_rows(const td_device &device, td_launch *launch) {
            rows * launch->threads > room / 2)
         launch->threads /= 2;
 
-    /* Between short rows, more and smaller blocks hide one another's finishes better. */
-    if (launch->threads == TD_THREADS && groups <= TD_SHORT_ROW && rows * TD_THREADS > room)
-        launch->threads /= 2;
+    /* More and smaller blocks hide one another's finishes better, where those take a large share.
+     */
+    const bool waves = rows * TD_THREADS > room;
+    const bool long_finish = plan->constants.top_k <= 0 ? plan->constants.top_p >= 1
+                                                        : td_type_size(plan->input.type) == 2;
+    if (waves && launch->threads == TD_THREADS && groups <= TD_SHORT_ROW)
+        launch->threads = TD_THREADS / 2;
+    else if (waves && launch->threads == TD_THREADS && long_finish && !plan->edits &&
+             !(plan->varying & TD_BIT(top_k)))
+        launch->threads = TD_THREADS_OF_THREE;
+    launch->grid.times_aside = rows > (uint64_t)device.multiprocessors && plan->vocab_offset == 0 &&
+                               launch->threads >= TD_THREADS / 2;
 
     /* Passes over a long history or a whole row want all the threads that one block can have. */
     const bool laborious = plan->remembered > 8 * TD_THREADS || plan->constants.top_k > TD_THREADS;
@@ -112,8 +122,8 @@ static void share_rows(const td_device &device, td_launch *launch) {
     launch->grid.slice_groups =
         (groups + (1u << launch->grid.split_log2) - 1) >> launch->grid.split_log2;
     plan->slices = 1u << launch->grid.split_log2;
-    launch->two_phases =
-        launch->grid.split_log2 > 0 && (!device.clusters || plan->routes & TD_ROUTE_NO_CLUSTERS);
+    launch->clusters = device.clusters && !(plan->routes & TD_ROUTE_NO_CLUSTERS);
+    launch->two_phases = launch->grid.split_log2 > 0 && !launch->clusters;
 
     /* Clusters cannot use every multiprocessor, since each must lie within one part of the chip. */
     const bool alone = rows << launch->grid.split_log2 <=
@@ -201,8 +211,14 @@ static bool enqueue(td_launch *launch, td_phase phase, cudaStream_t stream) {
     return !cudaLaunchKernelExC(&config, (const void *)td_kernel, arguments);
 }
 
-static bool enqueue_settling(td_plan *plan, cudaStream_t stream) {
+static bool enqueue_settling(td_launch *launch, cudaStream_t stream) {
+    td_plan *plan = &launch->plan;
+    cudaLaunchAttribute early = {};
+    early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    early.val.programmaticStreamSerializationAllowed = 1;
     cudaLaunchConfig_t config = {};
+    config.attrs = &early;
+    config.numAttrs = launch->clusters;
     config.blockDim = TD_WARP;
     config.gridDim = (plan->row_count / plan->rows[0] + TD_WARP - 1) / TD_WARP;
     config.stream = stream;
@@ -230,6 +246,6 @@ td_status td_cuda_run(const td_call *call, void *workspace, size_t bytes, void *
                         ? enqueue(&launch, TD_SUMMARISE, on) && enqueue(&launch, TD_FINISH, on)
                         : enqueue(&launch, TD_BOTH, on);
     if (enqueued && launch.plan.verify)
-        enqueued = enqueue_settling(&launch.plan, on);
+        enqueued = enqueue_settling(&launch, on);
     return enqueued ? TD_OK : TD_CUDA_FAILED;
 }

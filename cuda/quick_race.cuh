@@ -7,13 +7,23 @@
 
 #include "quick.cuh"
 
+/* With masses and no more than 32 terms for a thread, td_guess_weight is the row's rough total. */
+TD_INLINE bool td_is_totalled(const td_row *row) {
+    return row->weighed && row->settings.min_p <= 0 && row->groups <= 32 * blockDim.x;
+}
+
+TD_INLINE bool td_can_judge_in_race(const td_plan *plan, const td_row *row) {
+    return td_is_totalled(row) && row->settings.top_p >= 1 && plan->order != TD_TEMPERATURE_LAST &&
+           !plan->edits;
+}
+
 template <bool plain> TD_INLINE bool td_has_quick_race(const td_plan *plan, const td_row *row) {
     const td_settings *settings = &row->settings;
     const bool plain_nucleus = row->weighed && plan->order != TD_TEMPERATURE_LAST &&
                                (plan->order != TD_MIN_P_FIRST || settings->min_p <= 0);
     return settings->top_k <= 0 && (settings->top_p >= 1 || plain_nucleus) &&
-           (plain ||
-            (row->races && !row->judges && (!plan->reports || plan->logprobs_of != TD_OF_KEPT)));
+           (plain || (row->races && (!row->judges || td_can_judge_in_race(plan, row)) &&
+                      (!plan->reports || plan->logprobs_of != TD_OF_KEPT)));
 }
 
 /* About the weight of the tokens from `floor` up: by masses if `weighed`, else by maxima. */
@@ -43,22 +53,28 @@ TD_INLINE uint32_t td_gather_hopeful(td_row *row, td_scale scale, float floor, f
 }
 
 /* Races the gathered tokens from `lo` up on rough scores. The winner is TD_NO_RANK unless it surely
- * scores `least`. False if the race is too close. */
+ * scores `least`. False if the race is too close. A rough `handicap` is as in td_race. */
 TD_INLINE bool td_race_gathered(td_row *row, uint32_t n, td_scale scale, td_rank lo, float least,
-                                td_rank *winner) {
-    float best = 0, second = 0;
+                                float handicap, td_rank *winner) {
+    float best = 0, second = 0, sure = 0;
     td_rank mine = TD_NO_RANK;
     TD_SHARE (i, n) {
         const td_rank rank = td_unsorted(row)[i];
         if (rank < lo)
             continue;
-        const float score = __fdividef(td_rough_weight(scale, td_rank_value(rank)),
-                                       td_rough_arrival<true>(row, rank));
+        float weight = td_rough_weight(scale, td_rank_value(rank)), doubt = 0;
+        if (handicap > 0) { /* the subtraction keeps the errors of both sides */
+            doubt = weight * (float)(4 * TD_ROUGH);
+            weight -= handicap * td_draft_prob(row, td_rank_id(rank, row->flip) - row->first_id);
+        }
+        const float arrival = td_rough_arrival<true>(row, rank);
+        const float score = __fdividef(weight + doubt, arrival);
+        sure = fmaxf(sure, handicap > 0 ? __fdividef(weight - doubt, arrival) : score);
         mine = score > best ? rank : mine;
         second = fmaxf(second, fminf(best, score));
         best = fmaxf(best, score);
     }
-    const float close = td_team_max_float(best) * (float)(1 / TD_DOUBT);
+    const float close = td_team_max_float(sure) * (float)(1 / TD_DOUBT);
     *winner = TD_NO_RANK;
     if (close < least)
         return true;
@@ -78,6 +94,20 @@ TD_INLINE bool td_is_surely_inside(td_nucleus nucleus, td_rank rank, float total
     return td_judge(0, rest, nucleus.share * total) == TD_INSIDE;
 }
 
+/* Whether the draft of an unedited row is accepted, which TD_INSIDE says, for a rough handicap. */
+TD_APART td_verdict td_test_draft(const td_row *row, td_scale scale, double handicap) {
+    const uint32_t slot = td_slot_of_id(row, row->draft);
+    if (slot == TD_NO_SLOT)
+        return TD_OUTSIDE;
+    const float x = td_load_float(td_item(&row->input, slot - row->skew), row->input.type);
+    const double prob = td_draft_prob(row, slot), coin = td_coin(row, TD_KIND_DRAFT);
+    const double weight = x > row->blank ? td_weight(scale, x) : 0;
+    if (td_accepts_draft(coin, prob, handicap * (1 + 2 * TD_ROUGH), weight))
+        return TD_INSIDE;
+    return td_accepts_draft(coin, prob, handicap * (1 - 2 * TD_ROUGH), weight) ? TD_TOO_CLOSE
+                                                                               : TD_OUTSIDE;
+}
+
 template <bool plain> TD_INLINE bool td_quick_race(const td_plan *plan, td_row *row) {
     const float max = td_row_max(row);
     const td_settings *settings = &row->settings;
@@ -93,14 +123,24 @@ template <bool plain> TD_INLINE bool td_quick_race(const td_plan *plan, td_row *
         td_rank heavy = td_weight_floor(filter, settings->min_p * TD_SLACK);
         lo = TD_MAX(lo, heavy);
     }
-    /* With masses and no more than 32 terms for a thread, the weight is the row's rough total. */
-    const bool totalled = row->weighed && settings->min_p <= 0 && row->groups <= 32 * blockDim.x;
+    const bool totalled = td_is_totalled(row);
     const float weight = td_guess_weight(row, scale, td_rank_value(lo), totalled);
     float least = weight;
     uint32_t n = 0;
     bool may_rise = true;
     td_rank winner = TD_NO_RANK;
-    for (double total = 0;;) {
+    float handicap = 0;
+    bool accepted = false;
+    if (!plain && row->judges) {
+        const double drafted = td_draft_total(row);
+        const td_verdict verdict = td_test_draft(row, scale, weight / drafted);
+        handicap = (float)(weight / drafted);
+        if (verdict == TD_TOO_CLOSE || !(handicap > 0x1p-100f && handicap < 0x1p100f))
+            return false;
+        accepted = verdict == TD_INSIDE;
+        winner = accepted ? td_rank_of(0, row->draft, row->flip) : TD_NO_RANK;
+    }
+    for (double total = 0; !accepted;) {
         if (winner == TD_NO_RANK) {
             least *= 0.25f;
             n = td_gather_hopeful(row, scale, td_rank_value(lo), least);
@@ -112,7 +152,7 @@ template <bool plain> TD_INLINE bool td_quick_race(const td_plan *plan, td_row *
                 continue;
             }
         }
-        if (!td_race_gathered(row, n, scale, lo, least, &winner))
+        if (!td_race_gathered(row, n, scale, lo, least, handicap, &winner))
             return false;
         if (winner == TD_NO_RANK)
             continue;
