@@ -1,6 +1,8 @@
 """`info()`, and the switches that are read at import."""
 
 import json
+import platform
+import sys
 
 import pytest
 
@@ -60,6 +62,29 @@ def test_numpy_is_the_only_dependency():
         print(*{"torch", "jax", "cupy", "numba", "transformers", "ml_dtypes"} & set(sys.modules))
     """
     assert run_python(script).stdout.split() == []
+
+
+def test_an_import_loads_little_beyond_numpy():
+    script = """
+        import sys, numpy
+
+        before = set(sys.modules)
+        import tokendraw
+        print(*set(sys.modules) - before)
+    """
+    added = set(run_python(script).stdout.split())
+    packages = {name.partition(".")[0] for name in added}
+    assert packages - sys.stdlib_module_names - {"numpy"} == {"tokendraw"}
+    assert [name for name in added if name.startswith("tokendraw.") and "._" not in name] == []
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="reads the log of glibc's loader")
+def test_an_import_and_a_host_call_leave_the_gpu_driver_alone():
+    def seeks_driver(code):
+        return "libcuda.so" in run_python(code, LD_DEBUG="libs").stderr
+
+    assert not seeks_driver("import tokendraw; tokendraw.sample([0.5, 0.5])")
+    assert seeks_driver("import tokendraw; tokendraw.info()") == tokendraw.info()["cuda_built"]
 
 
 @pytest.mark.gpu
