@@ -11,6 +11,7 @@ import pytest
 
 import tokendraw
 from compare import assert_equal, assert_same_draw
+from random_problems import ORDERS
 from shard_worker import VOCAB, Group, PlainCall, ResearchCall, fetch, random_calls
 
 GROUPS = {
@@ -77,6 +78,15 @@ def test_a_whole_vocabulary_in_bfloat16(me):
         got = me.sample_logits(rows[:, first:end], first, **settings)
         assert got.tokens.device == rows.device
         assert_same_draw(fetch(got), fetch(tokendraw.sample_logits(rows.cpu(), **settings)))
+
+
+@on_every_rank
+def test_each_order_of_the_filters(me):
+    filters = {"top_k": 60, "top_p": 0.8, "min_p": 0.01, "typical_p": 0.9, "temperature": 1.3}
+    for order in ORDERS:
+        for ties in ("lowest-id", "keep"):  # the second never takes the shortlist
+            settings = {"order": order, "ties": ties, "logprobs": 60, **filters}
+            assert_as_plain(me, logits(4, 700), seed=1, step=0, **settings)
 
 
 @on_every_rank
