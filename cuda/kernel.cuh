@@ -11,7 +11,6 @@
 #include "quick_race.cuh"
 #include "quick_top_k.cuh"
 #include "stream.cuh"
-#include "torch_bounds.cuh"
 #include "weigh.cuh"
 
 #define TD_MOST_THREADS 1024
@@ -49,7 +48,7 @@ template <bool plain> TD_INLINE bool td_finish_quickly(const td_plan *plan, td_r
 
 TD_APART void td_finish_in_general(td_row *row) {
     __syncthreads(); /* a quick finish that gave up is done with the shortlist */
-    td_finish(row->plan, row, row->races || td_times_torch_groups(row->plan, row));
+    td_finish(row->plan, row);
 }
 
 /* td_open, with no sync, while the row streams. The first warp has nothing else to do, and the last
@@ -106,7 +105,7 @@ TD_APART void td_share_extras(td_row *row, char *near, char *far, td_stretch gro
                                    far))[blockIdx.x % plan->slices] = sum;
     }
     if (td_times_torch_groups(plan, row))
-        td_time_torch_groups(row, to, groups.start, groups.end);
+        td_time_torch_groups(row, to, groups);
 }
 
 /* Opens a row and summarises this block's slice of it, with no sync after. */
@@ -142,7 +141,7 @@ TD_INLINE void td_summarise_slice(const td_grid &grid, const td_plan *plan, uint
                       end);
     if (row->races && !times_aside)
         td_time_groups(row, to.bound, 0, start, end);
-    if (!plain && (row->weighed || plan->verify == TD_BY_CHANCE || plan->noise == TD_TORCH_CUDA))
+    if (!plain && (row->weighed || plan->verify == TD_BY_CHANCE || plan->noise != TD_OWN_NOISE))
         td_share_extras(row, near, far, {start, end}, clustered);
 }
 

@@ -17,14 +17,15 @@
 struct td_errand {
     uint32_t split;
     float before, after, max;
-    float fine; /* 0 for no errand */
+    bool moment; /* as in td_weigh_from */
+    float fine;  /* 0 for no errand */
 };
 
 static __shared__ td_errand td_my_errand;
 static __shared__ uint32_t td_weighers; /* the first block and those that stay */
 static __shared__ double td_weighed[TD_WIDEST_CLUSTER];
 
-template <td_type type, bool logits>
+template <td_type type, bool logits, bool moment>
 TD_APART double td_weigh_as(const char *origin, td_stretch groups, td_errand errand) {
     const td_scale scale = {0, errand.max, 1, 1, errand.fine, logits};
     const uint32_t step = blockDim.x / TD_PARTS, first = groups.start + threadIdx.x / TD_PARTS;
@@ -37,15 +38,19 @@ TD_APART double td_weigh_as(const char *origin, td_stretch groups, td_errand err
         raw.widen(span);
         raw.load(origin + TD_MIN(g + step, groups.end - 1) * group_bytes);
         const float floor = g < errand.split ? errand.before : errand.after;
-        sum += td_weigh_from(scale, span, g == errand.split ? INFINITY : floor);
+        sum += td_weigh_from(scale, span, g == errand.split ? INFINITY : floor, moment);
     }
     return sum;
 }
 
 template <td_type type>
 TD_INLINE double td_weigh_type(const td_row *row, td_stretch groups, td_errand errand) {
-    return row->logits ? td_weigh_as<type, true>(row->input.data, groups, errand)
-                       : td_weigh_as<type, false>(row->input.data, groups, errand);
+    const char *origin = row->input.data;
+    if (errand.moment)
+        return row->logits ? td_weigh_as<type, true, true>(origin, groups, errand)
+                           : td_weigh_as<type, false, true>(origin, groups, errand);
+    return row->logits ? td_weigh_as<type, true, false>(origin, groups, errand)
+                       : td_weigh_as<type, false, false>(origin, groups, errand);
 }
 
 TD_INLINE double td_weigh_slice(const td_row *row, td_errand errand, uint32_t slice,
@@ -91,7 +96,8 @@ TD_INLINE double td_weigh_together(const td_row *row, td_errand errand) {
 }
 
 /* Weighs what it can of the queued groups, and leaves the rest in the queue. */
-TD_INLINE double td_weigh_densely(td_row *row, uint32_t *queued, td_range range, td_scale scale) {
+TD_INLINE double td_weigh_densely(td_row *row, uint32_t *queued, td_range range, td_scale scale,
+                                  bool moment) {
     const uint32_t whole = row->count / TD_GROUP;
     if (*queued < row->groups / (3 * td_weighers) + blockDim.x / TD_PARTS || row->edited ||
         !row->input.packed || row->skew || scale.coarse != 1)
@@ -100,7 +106,7 @@ TD_INLINE double td_weigh_densely(td_row *row, uint32_t *queued, td_range range,
     const uint32_t id = td_rank_id(range.lo, row->flip);
     const uint32_t split =
         TD_MIN((TD_MAX(id, row->first_id) - row->first_id) / TD_GROUP, whole - 1);
-    td_errand errand = {split, 0, 0, scale.max, scale.fine};
+    td_errand errand = {split, 0, 0, scale.max, moment, scale.fine};
     td_value_decides(row, split - (split > 0), range, &errand.before);
     td_value_decides(row, split + 1, range, &errand.after);
     if (td_leads()) {

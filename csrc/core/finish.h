@@ -5,6 +5,7 @@
 #include "core/drafts.h"
 #include "core/patches.h"
 #include "core/report.h"
+#include "core/torch_bounds.h"
 
 TD_INLINE td_fault td_setting_fault(const td_row *row) {
     int i = 0;
@@ -75,9 +76,10 @@ TD_INLINE void td_close(const td_plan *plan, const td_row *row) {
         td_put_step(plan, row->index, row->settings.step + 1);
 }
 
-/* Takes a row that is open and summarised, less its patches, and writes its results. `timed`: the
- * summary also has the earliest arrivals of draw 0. False for a bad row. Ends with no sync. */
-TD_INLINE bool td_finish(const td_plan *plan, td_row *row, bool timed) {
+/* Takes a row that is open and summarised, less its patches, and writes its results. If it races,
+ * or td_times_torch_groups says so, the summary also has the earliest arrivals of draw 0. False for
+ * a bad row. Ends with no sync. */
+TD_INLINE bool td_finish(const td_plan *plan, td_row *row) {
     if (td_needs_patches(plan, row))
         td_patch_row(row);
     const float max = td_row_max(row);
@@ -98,7 +100,7 @@ TD_INLINE bool td_finish(const td_plan *plan, td_row *row, bool timed) {
     if (row->judges)
         td_judge_draft(row, filtered.kept, scale);
     else
-        td_draw(plan, row, filtered, scale, timed);
+        td_draw(plan, row, filtered, scale, row->races || td_times_torch_groups(plan, row));
     if (plan->reports && plan->filtered.length)
         td_report_filtered(row, filtered.kept, scale);
     else if (plan->reports)

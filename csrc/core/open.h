@@ -135,7 +135,7 @@ TD_RULE bool td_is_weighed(const td_plan *plan, const td_settings *settings) {
     const bool nucleus = settings->top_p > 0 && settings->top_p < 1;
     const bool other =
         plan->verify == TD_BY_CHANCE ||
-        (plan->research && (settings->epsilon_cutoff > 0 || settings->xtc_probability > 0));
+        (plan->research && settings->top_n_sigma <= 0 && td_research_is_on(settings));
     return !td_is_greedy(settings) &&
            (td_is_shortlisted(plan, settings) ? nucleus && plan->order == TD_JOINT
                                               : nucleus || other) &&

@@ -128,9 +128,7 @@ TD_APART td_entry td_race_range(td_row *row, td_range range, td_race race, td_en
 /* For rows whose groups share no arrival. The heaviest tokens run first, and of the rest only those
  * that would beat their winner by arriving as early as can be. */
 TD_APART td_rank td_race_singly(td_row *row, td_range range, td_race race) {
-    const double earliest = row->noise == TD_TORCH_CUDA  ? TD_EARLIEST_ON_CUDA
-                            : row->noise == TD_TORCH_CPU ? TD_EARLIEST_ON_CPU
-                                                         : TD_HOPELESS;
+    const double earliest = row->noise == TD_OWN_NOISE ? TD_HOPELESS : td_earliest_of_torch(row);
     const td_rank heavy = td_weight_floor(race.scale, 0x1p-6);
     const td_range first = {TD_MAX(range.lo, heavy), range.hi};
     td_entry best = {0, TD_NO_RANK};

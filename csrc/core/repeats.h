@@ -5,7 +5,8 @@
 #include "core/history.h"
 #include "core/table.h"
 
-#define TD_OWN_COMPARISONS 16 /* that a member makes before the team takes a match over */
+/* How many ids a member compares before the team takes a match over. */
+#define TD_OWN_COMPARISONS (16 * TD_PARTS)
 
 /* All that is past the last token id counts as one. */
 TD_INLINE uint32_t td_narrow_id(int64_t id) {
@@ -41,6 +42,14 @@ TD_INLINE uint32_t td_end_of_match(const uint32_t *ids, uint32_t n, uint32_t at,
     }
 }
 
+/* A member's own: extends a match of ids[at...] with ids[0...], to at most `longest`. */
+TD_INLINE uint32_t td_extend_match(const uint32_t *ids, uint32_t n, uint32_t at, uint32_t length,
+                                   uint32_t longest) {
+    while (length < longest && at + length < n && ids[length] == ids[at + length])
+        length++;
+    return length;
+}
+
 /* Sets lengths[i], for i from 1 to n, to the number of ids from i on that equal those from 0 on.
  *
  * This is the Z algorithm, for a team. The match that reaches furthest, from `period` to `end`,
@@ -50,16 +59,17 @@ TD_APART void td_match_lengths(const uint32_t *ids, uint32_t n, uint32_t *length
     uint32_t period = 1, end = 0;
     for (uint32_t start = 1; start <= n;) {
         const uint32_t i = start + td_member();
-        uint32_t length = 0, tries = i <= n ? TD_OWN_COMPARISONS : 0;
+        uint32_t length = 0;
         bool open = i <= n;
         if (i < end) {
             const uint32_t earlier = i % period ? lengths[i % period] : n;
             length = TD_MIN(earlier, end - i);
             open = earlier == end - i;
         }
-        for (; open && tries > 0; tries--) {
-            open = i + length < n && ids[length] == ids[i + length];
-            length += open;
+        if (open) {
+            const uint32_t longest = length + TD_OWN_COMPARISONS;
+            length = td_extend_match(ids, n, i, length, longest);
+            open = length == longest;
         }
         if (i <= n)
             lengths[i] = length;
@@ -92,7 +102,7 @@ TD_INLINE td_table td_index_breakers(const td_row *row) {
 }
 
 /* Fills row->repeats, and returns how many entries it has. runs[i + 1] belongs to ids[i]: it is
- * TD_BANNED, 1 more than the L that DRY penalises, or 0. */
+ * TD_BANNED, 1 more than the L that DRY penalises, or 0. Ends with no sync. */
 TD_APART uint32_t td_find_repeats(const td_row *row) {
     const td_settings *settings = &row->settings;
     const int64_t ngram = settings->no_repeat_ngram_size;
@@ -100,8 +110,16 @@ TD_APART uint32_t td_find_repeats(const td_row *row) {
     uint32_t *ids = row->repeats.ids, *runs = row->repeats.runs;
     td_window windows[2];
     td_last_entries(row, ngram > 0 ? 0 : settings->dry_window, windows);
-    uint32_t n = td_list_newest_first(windows[1], ids);
+    uint32_t n = windows[1].end ? td_list_newest_first(windows[1], ids) : 0;
     n += td_list_newest_first(windows[0], ids + n);
+    if (!dry && ngram <= TD_OWN_COMPARISONS) { /* which needs no more of a match than that */
+        td_team_sync();
+        TD_SHARE (i, n) {
+            const uint32_t needed = (uint32_t)ngram - 1;
+            runs[i + 1] = td_extend_match(ids, n, i + 1, 0, needed) == needed ? TD_BANNED : 0;
+        }
+        return n;
+    }
     const td_table breakers = td_index_breakers(row); /* which also syncs */
     td_match_lengths(ids, n, runs);
 
@@ -118,7 +136,6 @@ TD_APART uint32_t td_find_repeats(const td_row *row) {
                       : penalised                      ? (uint32_t)run + 1
                                                        : 0;
     }
-    td_team_sync();
     return n;
 }
 

@@ -37,7 +37,7 @@ TD_APART td_rank td_share_floor(td_row *row, td_kept kept, double share, bool by
     for (bool exact = row->exact || td_is_listed(kept); share > 0; exact = true) {
         double weight = 0, doubt = 2 * TD_ROUGH;
         if (by_entropy) {
-            const td_totals totals = td_totals_of(row, kept, scale, exact);
+            const td_totals totals = td_mass_and_moment(row, kept, scale, exact);
             const double centre = td_centre(totals), by_centre = sqrt(share) * td_exp(centre);
             weight = TD_MIN(share * totals.mass, by_centre) * TD_SLACK;
             doubt += td_centre_doubt(centre);
@@ -79,7 +79,7 @@ TD_APART td_kept td_apply_xtc(td_row *row, td_kept kept) {
     }
     const double dropped = td_team_sum(count) - 1;
     if (dropped < 1 || (row->settings.min_keep > 1 &&
-                        td_totals_of(row, kept, td_filter_scale(row, kept), false).count - dropped <
+                        td_kept_totals(row, kept, td_filter_scale(row, kept)).count - dropped <
                             (double)row->settings.min_keep))
         return kept;
     return td_drop_above(row, kept, ~td_team_max(~last));

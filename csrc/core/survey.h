@@ -20,20 +20,27 @@ TD_INLINE bool td_value_decides(const td_row *row, uint32_t g, td_range range, f
     return !row->ids.data && (ties_lose || worst >= (uint32_t)range.lo);
 }
 
-/* The rough weight of a span's values from `floor` up. */
-TD_INLINE float td_weigh_from(td_scale scale, const float *span, float floor) {
+/* w log2 w, roughly, from w. Where w is 0, its exponent may be infinite. */
+TD_INLINE td_vec td_rough_moments(td_scale scale, td_vec x, td_vec weight) {
+    td_vec exponent = scale.logits ? td_rough_exponents(scale, x) : td_vec_log2(weight);
+    return td_vec_if_reach(weight, td_vec_splat(0x1p-100f), weight * exponent);
+}
+
+TD_INLINE td_vec td_weigh_vec(td_scale scale, td_vec x, td_vec floor, bool moment) {
+    const td_vec weight = td_rough_weights(scale, x);
+    return td_vec_if_reach(x, floor, moment ? td_rough_moments(scale, x, weight) : weight);
+}
+
+/* The rough weight of a span's values from `floor` up, or with `moment` their sum of w log2 w. */
+TD_INLINE float td_weigh_from(td_scale scale, const float *span, float floor, bool moment) {
     td_vec sum = td_vec_splat(0);
     const td_vec least = td_vec_splat(floor);
     if (scale.logits) {
-        TD_EACH_VEC (j) {
-            td_vec x = td_vec_load(span + j);
-            sum += td_vec_if_reach(x, least, td_rough_weights(scale, x));
-        }
+        TD_EACH_VEC (j)
+            sum += td_weigh_vec(scale, td_vec_load(span + j), least, moment);
     } else {
-        TD_EACH_VEC (j) {
-            td_vec x = td_vec_load(span + j);
-            sum += td_vec_if_reach(x, least, td_rough_weights(scale, x));
-        }
+        TD_EACH_VEC (j)
+            sum += td_weigh_vec(scale, td_vec_load(span + j), least, moment);
     }
     return td_vec_fold_sum(sum);
 }
@@ -48,7 +55,7 @@ TD_INLINE td_totals td_survey(const td_row *row, uint32_t queued, td_range range
         const float *span = td_read_span(row, g, buffer);
         float floor = 0;
         if (!whole && td_value_decides(row, g, range, &floor)) {
-            totals.mass += td_weigh_from(scale, span, floor);
+            totals.mass += td_weigh_from(scale, span, floor, false);
             continue;
         }
         td_bits bits = td_ranks_within(row, g, span, range);
@@ -57,11 +64,8 @@ TD_INLINE td_totals td_survey(const td_row *row, uint32_t queued, td_range range
             td_vec x = td_vec_load(span + j);
             td_vec weight = td_keep_at(bits, j, td_rough_weights(scale, x), 0);
             mass += weight;
-            if (whole) {
-                td_vec exponent = scale.logits ? td_rough_exponents(scale, x) : td_vec_log2(weight);
-                /* Where the weight is 0, the exponent may be infinite. */
-                moment += td_vec_if_reach(weight, td_vec_splat(0x1p-100f), weight * exponent);
-            }
+            if (whole)
+                moment += td_rough_moments(scale, x, weight);
         }
         totals.mass += td_vec_fold_sum(mass);
         if (whole) {
@@ -78,18 +82,23 @@ TD_INLINE td_totals td_survey(const td_row *row, uint32_t queued, td_range range
 }
 
 #if TD_PARTS > 1 /* see cuda/weigh.cuh */
-TD_INLINE double td_weigh_densely(td_row *row, uint32_t *queued, td_range range, td_scale scale);
+TD_INLINE double td_weigh_densely(td_row *row, uint32_t *queued, td_range range, td_scale scale,
+                                  bool moment);
+#else
+#define td_weigh_densely(row, queued, range, scale, moment) 0.0
 #endif
 
 /* For a range that reaches up to the best token. */
 TD_APART double td_rough_mass(td_row *row, td_range range, td_scale scale) {
     uint32_t queued = td_queue_reaching(row, range.lo);
-#if TD_PARTS > 1
-    double dense = td_weigh_densely(row, &queued, range, scale);
+    double dense = td_weigh_densely(row, &queued, range, scale, false);
     return dense + td_survey(row, queued, range, scale, false).mass;
-#else
-    return td_survey(row, queued, range, scale, false).mass;
-#endif
+}
+
+TD_APART double td_rough_moment(td_row *row, td_range range, td_scale scale) {
+    uint32_t queued = td_queue_reaching(row, range.lo);
+    double dense = td_weigh_densely(row, &queued, range, scale, true);
+    return dense * TD_LN_2 + td_survey(row, queued, range, scale, true).moment;
 }
 
 TD_APART td_totals td_rough_totals(td_row *row, td_range range, td_scale scale) {

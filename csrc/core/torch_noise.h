@@ -5,24 +5,35 @@
 #include "core/noise.h"
 #include "core/row.h"
 
-/* Lower bounds. On the CPU, an arrival of 0 has a chance of 2^-53 and is disregarded. CUDA's is
- * 2^-24, with room for __logf: over all its arguments, the least on an H200 is 2^-23.8. */
-#define TD_EARLIEST_ON_CPU 0x1p-53
-#define TD_EARLIEST_ON_CUDA 0x1p-25
+/* No arrival is earlier. On the CPU, one of 0 has a chance of 2^-53 and is disregarded. CUDA's
+ * least is 2^-24, and this leaves room for __logf, whose least on an H200 is 2^-23.8. */
+TD_INLINE double td_earliest_of_torch(const td_row *row) {
+    return row->noise == TD_TORCH_CPU ? 0x1p-53 : 0x1p-25;
+}
 
-TD_RULE uint32_t td_temper(uint32_t word) {
+/* One output of MT19937, from its word of the state. */
+TD_INLINE uint32_t td_temper(const char *twisted) {
+    uint32_t word = (uint32_t)td_load_bits(twisted, 4);
     word ^= word >> 11;
     word ^= word << 7 & 0x9d2c5680;
     word ^= word << 15 & 0xefc60000;
     return word ^ word >> 18;
 }
 
-/* May return any time from `too_late` on in place of a later one, which spares the logarithm. */
-TD_INLINE float td_arrival_on_cpu(const td_row *row, uint32_t id, double too_late) {
-    const char *words = td_array_item(&row->plan->torch.twisted, row->index, id);
-    const uint64_t high = td_temper((uint32_t)td_load_bits(words, 4)) & 0x1fffff;
-    const uint64_t low = td_temper((uint32_t)td_load_bits(words + 4, 4));
-    const double u = (double)(int64_t)(high << 32 | low) * 0x1p-53;
+TD_INLINE const char *td_twisted_words(const td_row *row, uint32_t id) {
+    return td_array_item(&row->plan->torch.twisted, row->index, id);
+}
+
+/* The first 21 of u's 53 bits. */
+TD_INLINE uint32_t td_high_bits(const char *words) {
+    return td_temper(words) & 0x1fffff;
+}
+
+/* Here and below, an arrival after `too_late` may come out earlier, though still after that, which
+ * spares its logarithm. */
+TD_INLINE float td_arrival_on_cpu(const char *words, double too_late) {
+    const int64_t bits = (int64_t)td_high_bits(words) << 32 | td_temper(words + 4);
+    const double u = (double)bits * 0x1p-53;
     return (float)(u > too_late ? u : td_exponential(u));
 }
 
@@ -34,7 +45,7 @@ TD_INLINE td_torch_row td_open_torch_row(const td_torch *torch, const td_setting
 }
 
 /* Threads take the elements in turns, and one output of Philox serves a thread for four. */
-TD_INLINE float td_arrival_on_cuda(td_torch_row row, uint32_t id) {
+TD_INLINE float td_arrival_on_cuda(td_torch_row row, uint32_t id, double too_late) {
     const uint64_t turn = row.turn + (row.thread + id) / row.threads, count = row.count + turn / 4;
     const td_words counter = {(uint32_t)count, (uint32_t)(count >> 32),
                               (row.thread + id) % row.threads, 0};
@@ -46,7 +57,7 @@ TD_INLINE float td_arrival_on_cuda(td_torch_row row, uint32_t id) {
 #ifdef __CUDA_ARCH__
     return -__logf(u);
 #else
-    return (float)-log((double)u);
+    return 1 - u > too_late ? 1 - u : (float)-log((double)u);
 #endif
 }
 
@@ -54,8 +65,8 @@ TD_INLINE float td_arrival_on_cuda(td_torch_row row, uint32_t id) {
 TD_APART float td_torch_arrival(const td_row *row, uint32_t id, double too_late) {
     if (id >= row->id_limit) /* only if `ids` changes during the call */
         return INFINITY;
-    return row->noise == TD_TORCH_CPU ? td_arrival_on_cpu(row, id, too_late)
-                                      : td_arrival_on_cuda(row->torch, id);
+    return row->noise == TD_TORCH_CPU ? td_arrival_on_cpu(td_twisted_words(row, id), too_late)
+                                      : td_arrival_on_cuda(row->torch, id, too_late);
 }
 
 #endif

@@ -49,13 +49,8 @@ TD_APART td_totals td_exact_totals(td_row *row, td_range range, td_scale scale) 
     return totals;
 }
 
-/* Exact if asked for, and if the set is listed. */
-TD_APART td_totals td_totals_of(td_row *row, td_kept kept, td_scale scale, bool exact) {
-    return exact && !td_is_listed(kept) ? td_exact_totals(row, kept.range, scale)
-                                        : td_kept_totals(row, kept, scale);
-}
-
-/* The same for the mass alone. `masses_serve`: the summary's are at this scale's temperature. */
+/* Exact if asked for, and if the set is listed. `masses_serve`: the summary's are at this scale's
+ * temperature. */
 TD_INLINE double td_mass_of(td_row *row, td_kept kept, td_scale scale, bool exact,
                             bool masses_serve) {
     if (td_is_listed(kept) && kept.listed > 0) {
@@ -69,6 +64,17 @@ TD_INLINE double td_mass_of(td_row *row, td_kept kept, td_scale scale, bool exac
                             ? td_estimate_above(row, scale, kept.max).total
                             : INFINITY;
     return mass <= DBL_MAX ? mass : td_rough_mass(row, kept.range, scale);
+}
+
+/* The same at the filters' temperature, with the moment. */
+TD_APART td_totals td_mass_and_moment(td_row *row, td_kept kept, td_scale scale, bool exact) {
+    if (exact && !td_is_listed(kept))
+        return td_exact_totals(row, kept.range, scale);
+    if (td_is_listed(kept) || !row->weighed || !td_covers_row(row, kept.range))
+        return td_kept_totals(row, kept, scale);
+    td_totals totals = {td_mass_of(row, kept, scale, false, true), 0, 0};
+    totals.moment = td_rough_moment(row, kept.range, scale);
+    return totals;
 }
 
 /* The mean of ln w under the kept distribution, which is ln Z - H. */

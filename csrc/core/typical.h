@@ -6,8 +6,9 @@
 
 #define TD_TYPICAL_TIE 0x1p-20 /* distances this close to the last one's are kept with it */
 #define TD_TYPICAL_FAR 64.0    /* tokens about this far from the centre weigh nothing together */
-#define TD_TYPICAL_LISTED 6.0  /* from this entropy on, the best tokens hardly ever hold the band \
-                                */
+#define TD_TYPICAL_LISTED                                                  \
+    6.0 /* from this entropy on, the best tokens hardly ever hold the band \
+         */
 
 typedef struct td_typical {
     td_scale scale;
@@ -139,7 +140,7 @@ TD_APART td_range td_typical_range(td_row *row, td_kept *kept, td_scale scale) {
     td_typical typical = {scale, 0, 0, row->settings.min_keep};
     double radius = -1;
     for (int exact = row->exact || td_is_listed(*kept); exact < 2 && radius < 0; exact++) {
-        const td_totals totals = td_totals_of(row, *kept, scale, exact);
+        const td_totals totals = td_mass_and_moment(row, *kept, scale, exact);
         typical.centre = td_centre(totals);
         typical.target = row->settings.typical_p * TD_SLACK * totals.mass;
         if (td_is_listed(*kept) || log(totals.mass) - typical.centre < TD_TYPICAL_LISTED)

@@ -89,7 +89,9 @@ TD_INLINE bool td_run_each(const td_plan *plan, char *workspace, uint32_t start,
             *row.draft_sums = td_sum_draft_probs(&row, 0, row.groups);
         if (row.races)
             td_time_row(&row);
-        good &= td_finish(plan, &row, row.races);
+        if (td_times_torch_groups(plan, &row))
+            td_time_torch_groups(&row, row.summary, (td_stretch){0, row.groups});
+        good &= td_finish(plan, &row);
     }
     return good;
 }
