@@ -201,6 +201,13 @@ def test_dlpack_capsule_is_read_and_released(versioned):
     assert sys.getrefcount(rows) == before
 
 
+@pytest.mark.parametrize("device", [None, (), {}], ids=repr)
+def test_malformed_dlpack_device(device):
+    rows = types.SimpleNamespace(__dlpack__=ROWS.__dlpack__, __dlpack_device__=lambda: device)
+    with pytest.raises(TypeError, match="probs"):
+        tokendraw.sample(rows)
+
+
 def test_torch_without_the_exchange_table():
     torch = pytest.importorskip("torch")
 
@@ -225,6 +232,7 @@ def test_tensors_that_hold_no_plain_values():
     [
         {"shape": (-1,)},
         {"shape": None},
+        {"shape": range(2**40)},
         {"shape": (1,) * 99},
         {"shape": (2**70,)},
         {"strides": (4, 4)},

@@ -1,5 +1,8 @@
 """python -m tokendraw."""
 
+import io
+
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -7,7 +10,15 @@ import tokendraw
 from processes import run_python
 from tokendraw.__main__ import main
 
+pytestmark = pytest.mark.filterwarnings("ignore::tokendraw.SeedReuseWarning")
+
 PROBS = np.random.default_rng(0).integers(1, 1000, (2, 3, 200)) / 1024  # exact in every float type
+
+
+def saved(array=PROBS, save=np.save):
+    file = io.BytesIO()
+    save(file, array)
+    return file.getvalue()
 
 
 @pytest.fixture
@@ -28,11 +39,17 @@ def run(tmp_path, capsys):
 
 
 @pytest.mark.parametrize("order", "CF")
-@pytest.mark.parametrize("dtype", ["<f2", ">f2", "<f4", ">f4", "<f8", ">f8", "g"])
+@pytest.mark.parametrize("dtype", ["<f2", ">f2", "<f4", ">f4", "<f8", ">f8", "<g", ">g"])
 def test_file_of_any_float_type(dtype, order, run):
     tokens = tokendraw.sample(PROBS, 50, 0.9, 1)
     printed = run(PROBS.astype(dtype, order), "--top-k", "50", "--top-p", "0.9", "--seed", "1")
     assert printed == (0, [str(token) for token in tokens.flat], "")
+
+
+@pytest.mark.parametrize("version", [(2, 0), (3, 0)])
+def test_later_versions_of_the_format(version, run):
+    contents = saved(save=lambda file, rows: np.lib.format.write_array(file, rows, version))
+    assert run(contents, "--seed", "1") == run(PROBS, "--seed", "1")
 
 
 def test_logits_and_several_draws(run):
@@ -51,6 +68,13 @@ def test_no_rows(run):
         (None, "No such file"),
         (b"", "not a .npy file"),
         (b"0.5,0.25,0.25\n", "not a .npy file"),
+        pytest.param(saved()[:-9], "not a .npy file", id="cut-short"),
+        pytest.param(saved().replace(b"200)", b"200(", 1), "not a .npy file", id="bad-header"),
+        pytest.param(saved(save=np.savez), "write it with numpy.save", id="npz"),
+        pytest.param(saved() * 2, "holds several", id="appended"),
+        pytest.param(saved().replace(b"\n", b"\r\n"), "copied as text", id="line-ends"),
+        (PROBS.astype(ml_dtypes.bfloat16), "bfloat16"),
+        (PROBS.astype(complex), "complex128"),
         (np.array([{}]), "not a .npy file of numbers"),
         (np.array(["a"]), "real numbers"),
         (np.array(1.0), "shape"),

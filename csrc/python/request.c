@@ -71,7 +71,7 @@ static bool read_input(request *r) {
         return tdpy_fail(PyExc_TypeError, "%s() needs %s, an array of shape (..., vocab)",
                          r->function->name, tdpy_keyword_name(key));
     operand *input = tdpy_add_operand(r, tdpy_keyword_name(key), r->given[key], false);
-    if (!input || !measure_input(r, input) || !tdpy_make_floats(input))
+    if (!input || !measure_input(r, input))
         return false;
     r->input = input;
     r->device = input->device;
@@ -83,10 +83,21 @@ static bool read_input(request *r) {
     return true;
 }
 
-/* The seed comes last, so that a call refused for another argument leaves a generator as it was. */
+static bool convert_input(request *r) {
+    if (!r->input || td_is_float(r->input->type))
+        return true;
+    if (!tdpy_make_floats(r->input))
+        return false;
+    tdpy_bind(r, r->input, &r->call.input);
+    return true;
+}
+
+/* Rows are converted late and the seed is read last, so that a call refused for another argument
+ * copies nothing large and leaves a generator as it was. */
 static bool read_arguments(request *r) {
-    return tdpy_read_drafts(r) && tdpy_read_options(r) && tdpy_read_settings(r) &&
-           tdpy_read_edits(r) && tdpy_read_ids(r) && tdpy_read_out(r) && tdpy_read_seed(r);
+    return tdpy_read_options(r) && tdpy_read_settings(r) && tdpy_read_edits(r) &&
+           tdpy_read_ids(r) && tdpy_read_out(r) && tdpy_read_drafts(r) && convert_input(r) &&
+           tdpy_read_seed(r);
 }
 
 static bool run(request *r) {

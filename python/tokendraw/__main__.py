@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+import tokenize
 from typing import Any
 
 import numpy as np
@@ -41,11 +42,22 @@ def make_parser() -> argparse.ArgumentParser:
 def load(path: str) -> NDArray[Any]:
     with open(path, "rb") as file:
         try:
-            return np.lib.format.read_array(file, allow_pickle=False)
-        except ValueError as error:
+            rows: NDArray[Any] = np.lib.format.read_array(file, allow_pickle=False)
+        except (ValueError, SyntaxError, OverflowError, tokenize.TokenError) as error:
             raise ValueError(
                 f"{path} is not a .npy file of numbers ({error}); write it with numpy.save"
             ) from None
+        if file.read(1):
+            raise ValueError(
+                f"{path} goes on after its array: it holds several, or was copied as text; "
+                "write it with one call of numpy.save"
+            )
+    if rows.dtype == "V2":
+        raise ValueError(
+            f"{path} holds two opaque bytes for each value, as numpy.save writes bfloat16; "
+            "convert the array to float32 before saving it"
+        )
+    return rows
 
 
 def draw(options: argparse.Namespace) -> NDArray[np.int64]:

@@ -1,6 +1,7 @@
 """Turns host values that the binding cannot read in place into NumPy arrays that it can."""
 
 import contextlib
+import math
 import operator
 import reprlib
 import sys
@@ -18,10 +19,16 @@ LARGEST_ID = 2**31 - 1
 
 def numbers(name: str, value: object) -> Array:
     """Anything that NumPy reads as real numbers, in a type and byte order that the kernels read."""
+    if isinstance(value, range) and value[LARGEST_ID + 1 :]:
+        raise ValueError(f"{name} is {value}; pass at most 2**31 columns")
     try:
         array = np.asarray(value)
     except ValueError as error:
         raise ValueError(f"{name} is {reprlib.repr(value)}; pass rows of one length") from error
+    if array.ndim and (math.prod(array.shape[:-1]) > LARGEST_ID or array.shape[-1] > 2**31):
+        raise ValueError(
+            f"{name} has shape {array.shape}; pass fewer than 2**31 rows, of at most 2**31 columns"
+        )
     dtype = array.dtype
     if dtype.kind in "biu" or dtype.char in "efd" or dtype.name == "bfloat16":
         native = dtype.newbyteorder("=")
@@ -87,15 +94,21 @@ def token_lists(name: str, value: object) -> object:
     """Nested lists of ids, with -1 at the end of the short rows. Anything else passes through."""
     if not isinstance(value, (list, tuple, range)):
         return value
-    if len(value) > LONGEST_LIST and not _is_row(value[0]):
-        raise ValueError(f"{name} has length {len(value)}; pass at most 2**24 ids for a row")
     if value and _is_row(value[0]):
         return _pad(name, [_row(name, part) for part in value])
+    if isinstance(value, range) and value[LONGEST_LIST:]:  # whose len() may overflow
+        raise ValueError(f"{name} is {value}; pass at most 2**24 ids for a row")
+    _check_length(name, len(value))
     if set(map(type, value)) <= {int, np.int64}:
         with contextlib.suppress(OverflowError):
             return np.array(value, np.int64)
     # One at a time, which also reads the 0-d device arrays that earlier calls returned.
     return np.array([_token_id(name, item) for item in value], np.int64)
+
+
+def _check_length(name: str, length: int) -> None:
+    if length > LONGEST_LIST:
+        raise ValueError(f"{name} has length {length}; pass at most 2**24 ids for a row")
 
 
 def _token_id(name: str, item: object) -> int:
@@ -110,6 +123,8 @@ def _is_row(item: object) -> bool:
 def _row(name: str, part: Any) -> Array:
     if not _is_row(part):
         raise ValueError(f"{name} is unevenly nested; only its rows may differ in length")
+    if hasattr(part, "shape"):
+        _check_length(name, part.shape[-1])
     if isinstance(part, np.ndarray) and part.dtype.kind == "i":
         return part
     return np.asarray(token_lists(name, part.tolist() if hasattr(part, "tolist") else part))
@@ -119,8 +134,6 @@ def _pad(name: str, parts: list[Array]) -> Array:
     if len({part.shape[:-1] for part in parts}) > 1:
         raise ValueError(f"{name} is unevenly nested; only its rows may differ in length")
     length = max(part.shape[-1] for part in parts)
-    if length > LONGEST_LIST:
-        raise ValueError(f"{name} has length {length}; pass at most 2**24 ids for a row")
     rows = np.full((len(parts), *parts[0].shape[:-1], length), -1, np.int64)
     for row, part in zip(rows, parts, strict=True):
         row[..., : part.shape[-1]] = part

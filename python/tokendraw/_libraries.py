@@ -97,7 +97,7 @@ def _describe_dlpack(name: str, array: Any, stream: int) -> Description:
             capsule = array.__dlpack__(**ordering, max_version=(1, 3))
         except TypeError:
             capsule = array.__dlpack__(**ordering)
-    except BufferError as error:
+    except (BufferError, LookupError, TypeError) as error:
         raise TypeError(f"{name} cannot be read ({error}); pass an array on one device") from error
     return Description(capsule, NO_STREAM, writable=True)
 
@@ -127,6 +127,8 @@ def _describe_interface(name: str, array: Any, interface: Any) -> Description:
 
 
 def _integers(values: Any) -> Shape:
+    if not isinstance(values, (tuple, list)):
+        raise TypeError(f"{reprlib.repr(values)} is no tuple")
     integers = tuple(map(operator.index, values))
     if not all(-(2**63) <= integer < 2**63 for integer in integers):
         raise ValueError(f"{values} is out of range")
