@@ -1,16 +1,18 @@
 """The thread pool changes no result, serves many callers, and survives a fork."""
 
 import os
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 import tokendraw
-from backends import forced
+from backends import carrier, forced
 from compare import bits
 from processes import run_python
 from rows import make_rows
+from test_gpu_graphs import captured
 
 LOGITS = make_rows((37, 30_011), "broad")
 SETTINGS = {
@@ -43,7 +45,7 @@ def test_error_names_the_first_bad_row_whichever_thread_met_it():
 
 def assert_callers_do_not_disturb_each_other(backend):
     alone = [results(backend, seed) for seed in range(4)]
-    with ThreadPoolExecutor(4) as callers:
+    with ThreadPoolExecutor(8) as callers:
         together = list(callers.map(lambda seed: results(backend, seed % 4), range(8)))
     assert together == alone * 2
 
@@ -55,6 +57,101 @@ def test_many_callers_share_the_pool():
 
 def test_many_callers_share_the_gpu(cuda):
     assert_callers_do_not_disturb_each_other(cuda)
+
+
+def at_once(job, threads=8):
+    barrier = threading.Barrier(threads)
+
+    def when_all_are_ready(number):
+        barrier.wait()
+        return job(number)
+
+    with ThreadPoolExecutor(threads) as callers:
+        return list(callers.map(when_all_are_ready, range(threads)))
+
+
+def test_eight_threads_verify_and_fail_side_by_side(native):
+    target = LOGITS[:12, :2000].reshape(4, 3, 2000)
+    drafts, probs = target[:, :2].argmax(axis=-1), np.exp(target[:, :2] * 0.9)
+    settings = {"history": drafts, "dry_multiplier": 1, "typical_p": 0.9, "step": 0}
+
+    def job(seed):
+        with pytest.raises(ValueError, match="bad row"):
+            native.sample(target, check=True)
+        return list(map(bits, native.verify(drafts, target, probs, seed=seed, **settings)))
+
+    assert at_once(job) == list(map(job, range(8)))
+
+
+@pytest.mark.parametrize("stream", ["cpu", "cuda"])
+def test_threads_that_share_torchs_noise_each_get_a_part_of_it(stream):
+    probs = np.ones((4, 5000), np.float32)
+    shared, alone = (tokendraw.TorchRNG(3, stream, 2, 256) for _ in range(2))
+    drawn = at_once(lambda _: [tokendraw.sample(probs, seed=shared).tolist() for _ in range(10)])
+    in_turn = [tokendraw.sample(probs, seed=alone).tolist() for _ in range(80)]
+    assert sorted(tokens for own in drawn for tokens in own) == sorted(in_turn)
+    assert shared.offset == alone.offset
+
+
+@pytest.mark.gpu
+def test_eight_threads_on_streams_and_graphs_of_their_own(torch):
+    """Every thread replays its graph and makes plain calls, which all need a workspace."""
+    rows, rounds = LOGITS[:2], 6
+    history = np.arange(60_000) % 5000
+    settings = {"top_p": 0.9, "repetition_penalty": 1.2, "dry_multiplier": 0.5, "dry_base": 1}
+    logits, seen = torch.tensor(rows, device="cuda"), torch.tensor(history, device="cuda")
+    steps = [torch.zeros(2, dtype=torch.int64, device="cuda") for _ in range(8)]
+
+    def draw(seed, **step):
+        return tokendraw.sample_logits(logits, history=seen, seed=seed, **step, **settings)
+
+    draw(0, step=0)
+    graphs, outs = [], []
+    for seed in range(8):
+        with captured(torch) as graph:
+            outs.append(draw(seed, step=steps[seed], advance=True))
+        graphs.append(graph)
+    torch.cuda.synchronize()
+
+    def job(seed):
+        tokens = []
+        with torch.cuda.stream(torch.cuda.Stream()):
+            for step in range(rounds):
+                graphs[seed].replay()
+                tokens += [outs[seed].clone(), draw(seed, step=step)]
+            return [each.tolist() for each in tokens]
+
+    for seed, tokens in enumerate(at_once(job)):
+        on_cpu = [
+            tokendraw.sample_logits(rows, history=history, seed=seed, step=step, **settings)
+            for step in range(rounds)
+        ]
+        assert tokens[::2] == tokens[1::2] == np.array(on_cpu).tolist()
+
+
+@pytest.mark.gpu
+def test_child_forked_after_gpu_calls_can_use_the_cpu():
+    """CUDA does not survive a fork, so there a call on the GPU raises."""
+    carrier()
+    script = """
+        import os, signal, types
+        import numpy as np, tokendraw, carrier
+
+        rows = np.array([0, 1], np.float32)
+        on_gpu = carrier.upload(rows)
+        plain = types.SimpleNamespace(__cuda_array_interface__=on_gpu.__cuda_array_interface__)
+        assert tokendraw.sample(plain).tolist() == 1
+        if (child := os.fork()) == 0:
+            signal.alarm(30)
+            try:
+                tokendraw.sample(plain)
+            except RuntimeError:
+                os._exit(int(tokendraw.sample(rows) != 1))
+            os._exit(2)
+        assert (status := os.waitpid(child, 0)[1]) == 0, status
+        assert tokendraw.sample(plain).tolist() == 1
+    """
+    run_python(script)
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="this system cannot fork")

@@ -1,0 +1,202 @@
+"""python -m stress.fuzz_binding: calls with arguments of every form, right and wrong.
+
+A call must return, or raise a TypeError or a ValueError that names one of its arguments. It must
+leave what it only reads unchanged. scripts/sanitize runs this where stray accesses show.
+"""
+
+import argparse
+import collections
+import decimal
+import fractions
+import itertools
+import os
+import re
+import sys
+import time
+import traceback
+import warnings
+from random import Random
+
+import numpy as np
+
+import tokendraw
+from layouts import FLOATS, INTEGERS, LAYOUTS, lay_out
+
+from . import descriptions
+
+JUNK = [
+    *(None, True, False, 0, 1, -1, 3, 2**24 + 1, 2**31, 2**32, 2**63, -(2**63), 2**64, 10**400),
+    *(0.0, -0.0, 0.5, 1e-50, 1e39, float("nan"), float("inf"), -float("inf"), 1j),
+    *("", "keep", "1", "\udc80", "a\0b", "%s%n", b"\1\2", bytearray(4), memoryview(b"ab")),
+    *([], [[]], [[], [1]], [1, [2]], [None], [0.5], [True], [2**70], [{}], [{1: 2}, 3], [[{}]]),
+    *((), (1,), (1, 2), ([], []), ([1], [None]), {}, {1: "a"}, {"1": 1}, {1: [1]}, {1: None}, {1}),
+    *(range(3), range(2**40), range(2**70), [range(2**70)], ..., object(), int, iter(())),
+    *(fractions.Fraction(1, 2), decimal.Decimal(1), np.float16(2), np.uint64(2**63), np.True_),
+    *(np.longdouble(1), np.complex64(1), np.timedelta64(1), np.str_("keep"), np.void(b"ab")),
+    *(np.ones((1,) * 32), np.ones((0, 2**40)), np.ones((2**40, 0), int), np.array(None)),
+    *(np.zeros(2, "M8[s]"), np.zeros(2, "i4,f4"), np.zeros(2, "V2"), np.ma.ones(2)),
+]
+ODD_TYPES = [*FLOATS, *INTEGERS, *map(np.dtype, ["?", ">f2", ">f4", ">i8", "g", "F"])]
+FILTERS = ["top_p", "min_p", "top_n_sigma", "typical_p", "epsilon_cutoff", "eta_cutoff"]
+FILTERS += ["xtc_probability", "xtc_threshold"]
+REAL_EDITS = ["temperature", "repetition_penalty", "frequency_penalty", "presence_penalty"]
+REAL_EDITS += ["dry_multiplier", "dry_base"]
+WHOLE_EDITS = ["history_length", "penalty_window", "prompt_length", "no_repeat_ngram_size"]
+WHOLE_EDITS += ["dry_allowed_length", "dry_window"]
+FUNCTIONS = ["sample", "sample_logits", "filter_probs", "filter_logits", "verify"]
+
+
+class Call:
+    """Starts from arguments that fit each other, and then disguises or spoils some."""
+
+    def __init__(self, seed, number):
+        self.random = random = Random(f"{seed} {number}")
+        self.rng = np.random.default_rng([seed, number])
+        self.function = random.choice(FUNCTIONS)
+        axes = random.choice([0, 1, 1, 1, 2, 2, 3, 5])
+        self.outer = tuple(random.choice([1, 1, 2, 2, 2, 3, 3, 3, 0]) for _ in range(axes))
+        self.vocab = random.choice([1, 2, 7, 64, 65, 200])
+        self.spoiling = random.choice([0, 0.03, 0.2])
+        self.arguments = {name: self.disguise(x) for name, x in self.fitting().items()}
+        if random.random() < self.spoiling:
+            self.arguments[random.choice(["stream", "n", "out", "history", "other"])] = self.junk()
+
+    def junk(self):
+        return self.random.choice(JUNK)
+
+    def reals(self, *shape):
+        return np.array(self.rng.uniform(0.1, 1, shape), self.random.choice(FLOATS))
+
+    def integers(self, *shape):
+        return np.array(self.rng.integers(1, self.vocab + 1, shape), np.int64)
+
+    def per_row(self):
+        fitted = tuple(self.random.choice([size, size, 1]) for size in self.outer)
+        return self.random.choice([(), fitted, fitted, (*fitted, 1)])
+
+    def fitting(self):
+        random, name, outer, vocab = self.random, self.function, self.outer, self.vocab
+        lead = (*outer, random.randint(1, 4)) if name == "verify" else outer
+        logits, listed = name not in ("sample", "filter_probs"), random.choice([outer, ()])
+        given = {"logits" if logits else "probs": self.reals(*lead, vocab)}
+        options = {key: lambda: self.reals(*self.per_row()) for key in FILTERS}
+        for key in ["top_k", "min_keep", "count", "step", "lane", *WHOLE_EDITS * logits]:
+            options[key] = lambda: self.integers(*self.per_row())
+        options |= {
+            "seed": lambda: self.integers(*self.per_row()),
+            "order": lambda: random.choice(["joint", "min-p-first", "temperature-last"]),
+            "ties": lambda: random.choice(["keep", "transformers"]),
+            "ids": lambda: np.broadcast_to(self.rng.permutation(vocab), (*lead, vocab)),
+            "vocab_offset": lambda: random.choice([1, 64, 2**31 - vocab]),
+            "check": lambda: random.random() < 0.5,
+        }
+        if logits:
+            given["history"] = self.integers(*listed, random.choice([0, 1, 9]))
+            options |= {key: lambda: self.reals(*self.per_row()) for key in REAL_EDITS}
+            options |= {
+                "dry_breakers": lambda: self.integers(*listed, 2),
+                "mask": lambda: self.rng.random(random.choice([(*lead, vocab), vocab])) < 0.9,
+                "bitmask": lambda: -self.integers(*listed, vocab // 32 + 1).astype(np.int32),
+                "bias": lambda: random.choice(
+                    [
+                        self.reals(*listed, vocab),
+                        (self.integers(*listed, 3), self.reals(*listed, 3)),
+                        np.full(listed, {1: 0.5}).tolist(),
+                    ]
+                ),
+            }
+        if name == "verify":
+            given["target_logits"] = given.pop("logits")
+            given["draft_tokens"] = self.integers(*outer, lead[-1] - 1)
+            if random.random() < 0.5:
+                given["draft_probs"] = self.reals(*outer, lead[-1] - 1, vocab)
+        elif name.startswith("sample"):
+            options |= {"n": lambda: 3, "force_drawn": lambda: True, "logprobs_of": lambda: "raw"}
+            options["logprobs"] = lambda: random.choice([0, 2, 300])
+            options["out"] = lambda: self.integers(*lead)
+        else:
+            options["out"] = lambda: np.empty((*lead, vocab), np.float32)
+        share = random.choice([0.05, 0.15, 0.5, 1])
+        given |= {key: make() for key, make in options.items() if random.random() < share}
+        if "ids" in given and random.random() < 0.9:
+            given.pop("vocab_offset", None)
+        if "n" in given and random.random() < 0.9:
+            given = {key: x for key, x in given.items() if key not in ("out", "force_drawn")}
+        if not name.startswith("filter") and random.random() < 0.2:
+            given |= {"advance": True, "step": self.integers(*outer)}
+        elif random.random() < 0.15:
+            size = random.choice([None, vocab, vocab + 70, 1])
+            given["seed"] = tokendraw.TorchRNG(1, random.choice(["cpu", "cuda"]), 1, 256, size)
+        return given
+
+    def disguise(self, value):
+        random = self.random
+        if random.random() < self.spoiling / 2:
+            return self.junk()
+        if isinstance(value, tuple):
+            return tuple(map(self.disguise, value))
+        if not isinstance(value, np.ndarray):
+            return value
+        if random.random() < self.spoiling:
+            value = value.astype(np.float64).astype(random.choice(ODD_TYPES))
+        if random.random() < self.spoiling:
+            shape = [random.choice([size, size, 0, 1, size + 1]) for size in value.shape]
+            shape = random.choice([shape, shape[1:], [1, *shape], [*shape, 2]])
+            value = np.resize(value, shape)
+        if random.random() < self.spoiling / 2:
+            return descriptions.cuda_interface(random, value, self.junk)
+        form = random.random()
+        if form < 0.1:
+            return value.tolist()
+        if form < 0.1 + self.spoiling + 0.02:
+            return descriptions.dlpack(random, value, self.junk)
+        return lay_out(value, random.choice(LAYOUTS)) if form < 0.5 else np.array(value)
+
+    def run(self):
+        """The name of the exception, or "returned"."""
+        written = {"out", "step"} if "advance" in self.arguments else {"out"}
+        read = [
+            x for key, x in self.arguments.items() if type(x) is np.ndarray and key not in written
+        ]
+        before = [x.tobytes() for x in read if x.size]
+        try:
+            getattr(tokendraw, self.function)(**self.arguments)
+            outcome = "returned"
+        except (TypeError, ValueError) as error:
+            names = "|".join([*self.arguments, "bad row", "needs"])
+            assert re.search(rf"\b({names})\b", str(error)), "the message names no argument"
+            outcome = type(error).__name__
+        except RuntimeError as error:
+            assert "CUDA" in str(error)
+            outcome = "no CUDA"
+        assert before == [x.tobytes() for x in read if x.size], "an input was written"
+        return outcome
+
+
+def main(arguments=None):
+    parser = argparse.ArgumentParser(prog="python -m stress.fuzz_binding", description=__doc__)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--first", type=int, default=0, help="the number of the first call")
+    parser.add_argument("--calls", type=int, default=sys.maxsize)
+    parser.add_argument("--seconds", type=float, default=60)
+    options = parser.parse_args(arguments)
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""  # a made-up stream handle must not reach a GPU
+    warnings.simplefilter("ignore")
+    counts, end = collections.Counter(), time.monotonic() + options.seconds
+    for number in itertools.islice(itertools.count(options.first), options.calls):
+        call = Call(options.seed, number)
+        try:
+            counts[call.run()] += 1
+        except Exception:
+            counts["faults"] += 1
+            print(f"--seed {options.seed} --first {number} --calls 1  # {call.function}")
+            traceback.print_exc(file=sys.stdout)
+        if time.monotonic() > end:
+            break
+    faults = counts.pop("faults", 0)
+    print(*(f"{count:,} {outcome}," for outcome, count in counts.items()), f"{faults} faults")
+    return int(faults > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
