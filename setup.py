@@ -1,7 +1,7 @@
 """Builds tokendraw._native, with CUDA where nvcc is found.
 
 TOKENDRAW_CUDA_ARCHS lists the GPUs to compile for, as in "80 90", or is "none" for a CPU build.
-By default there is code for each generation from sm_75 on. PTX for the newest is always added.
+cuda/archs.sh says what the default is.
 """
 
 import os

@@ -1,6 +1,6 @@
 # Prints nvcc's flags for a list of GPUs, for the Makefile and setup.py: sh archs.sh nvcc "80 90"
 # An empty list stands for the oldest of each generation from sm_75 on, whose code the rest of that
-# generation runs too. PTX for the newest is always added.
+# generation runs too. PTX is always added, and serves newer GPUs and sm_110, which is on Arm boards.
 set -eu
 nvcc=$1 wanted=$2
 
@@ -12,10 +12,13 @@ esac
 archs=$(echo "$wanted" | grep -o '[0-9][0-9]*' | sort -nu)
 if [ -z "$archs" ]; then
     known=$("$nvcc" --list-gpu-arch)
-    archs=$(echo "$known" | tr -cd '0-9\n' | sort -n | awk '$1 >= 75 && !seen[int($1 / 10)]++')
+    archs=$(echo "$known" | tr -cd '0-9\n' | sort -n |
+        awk '$1 >= 75 && $1 != 110 && !seen[int($1 / 10)]++')
 fi
 
+# The kernel uses nothing newer than sm_90 has, so the GPUs from there on share one PTX.
 for arch in $archs; do
-    echo "-gencode=arch=compute_$arch,code=sm_$arch"
+    ptx=$((arch < 90 ? arch : 90))
+    echo "-gencode=arch=compute_$ptx,code=sm_$arch"
 done
-echo "-gencode=arch=compute_$arch,code=compute_$arch"
+echo "-gencode=arch=compute_$ptx,code=compute_$ptx"
