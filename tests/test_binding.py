@@ -201,9 +201,11 @@ def test_dlpack_capsule_is_read_and_released(versioned):
     assert sys.getrefcount(rows) == before
 
 
-@pytest.mark.parametrize("device", [None, (), {}], ids=repr)
-def test_malformed_dlpack_device(device):
-    rows = types.SimpleNamespace(__dlpack__=ROWS.__dlpack__, __dlpack_device__=lambda: device)
+@pytest.mark.parametrize("answer", [None, (), 1, {}], ids=repr)
+@pytest.mark.parametrize("method", ["__dlpack__", "__dlpack_device__"])
+def test_malformed_dlpack(method, answer):
+    rows = types.SimpleNamespace(__dlpack__=ROWS.__dlpack__, __dlpack_device__=lambda: (1, 0))
+    setattr(rows, method, lambda **options: answer)
     with pytest.raises(TypeError, match="probs"):
         tokendraw.sample(rows)
 
@@ -240,6 +242,8 @@ def test_tensors_that_hold_no_plain_values():
         {"typestr": "<V2"},
         {"data": (0, False)},
         {"data": 8},
+        {"data": (-8, False)},
+        {"data": (8, ROWS)},
         {"stream": 0},
     ],
     ids=lambda fault: str(fault)[:24],

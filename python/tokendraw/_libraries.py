@@ -97,7 +97,9 @@ def _describe_dlpack(name: str, array: Any, stream: int) -> Description:
             capsule = array.__dlpack__(**ordering, max_version=(1, 3))
         except TypeError:
             capsule = array.__dlpack__(**ordering)
-    except (BufferError, LookupError, TypeError) as error:
+        if isinstance(capsule, tuple):  # which the binding would take for DeviceMemory
+            raise TypeError("its __dlpack__ gives no capsule")
+    except (BufferError, LookupError, TypeError, ValueError) as error:
         raise TypeError(f"{name} cannot be read ({error}); pass an array on one device") from error
     return Description(capsule, NO_STREAM, writable=True)
 
@@ -116,14 +118,16 @@ def _describe_interface(name: str, array: Any, interface: Any) -> Description:
             raise ValueError("its strides do not match its shape")
         if interface.get("mask") is not None:
             raise ValueError("it has a mask")
+        if not 0 <= memory.address < 2**64:
+            raise ValueError(f"its address is {address}")
         stream = _interface_stream(array, interface.get("stream"))
-    except (KeyError, TypeError, ValueError) as error:
+        return Description(memory, stream, writable=not read_only)
+    except (LookupError, TypeError, ValueError) as error:
         kind = ValueError if isinstance(error, ValueError) else TypeError
         raise kind(
             f"{name} has a __cuda_array_interface__ that cannot be read ({error!r}); "
             "pass a plain array that follows version 2 or 3 of it"
         ) from error
-    return Description(memory, stream, writable=not read_only)
 
 
 def _integers(values: Any) -> Shape:
