@@ -163,7 +163,8 @@ class Call:
             getattr(tokendraw, self.function)(**self.arguments)
             outcome = "returned"
         except (TypeError, ValueError) as error:
-            names = "|".join([*self.arguments, "bad row", "needs"])
+            # The last is NumPy's, for an empty result in a shape that it cannot hold.
+            names = "|".join([*self.arguments, "bad row", "needs", "array is too big"])
             assert re.search(rf"\b({names})\b", str(error)), "the message names no argument"
             outcome = type(error).__name__
         except RuntimeError as error:

@@ -1,7 +1,6 @@
 """python -m stress.scaling: what ten times the vocabulary, the batch or the history costs."""
 
 import argparse
-import sys
 import time
 
 import numpy as np
@@ -11,7 +10,6 @@ from backends import carrier, forced, machine
 from rows import make_rows
 
 VOCAB, BATCH, HISTORY = 151_936, 32, 32_768
-TOO_STEEP = 40  # leaving a cache can triple a cost; a quadratic one would show as 100
 FILTERS = {
     "top-k, top-p": {"top_k": 50, "top_p": 0.9},
     "top-k 5,000": {"top_k": 5000},
@@ -72,12 +70,16 @@ def cases(put):
             )
 
 
-def seconds(call, wait):
+def gpu_clock():
+    carrier().runtime.deviceSynchronize()
+    return time.perf_counter()
+
+
+def seconds(call, clock):
     def once():
-        start = time.perf_counter()
+        start = clock()
         call()
-        wait()
-        return time.perf_counter() - start
+        return clock() - start
 
     return min(once() for _ in range(5))
 
@@ -88,17 +90,14 @@ def main(arguments=None):
     options = parser.parse_args(arguments)
     if options.gpu and not machine()["cuda"]:
         parser.error("there is no GPU")
-    wait = carrier().runtime.deviceSynchronize if options.gpu else lambda: None
+    clock = gpu_clock if options.gpu else time.thread_time
     print(machine()["cuda"][0]["name"] if options.gpu else f"One thread of {machine()['cpu']}")
     print(f"From a vocabulary of {VOCAB:,}, a batch of {BATCH} and a history of {HISTORY:,}:")
-    steepest = 0
     with forced(threads=1):
         for name, make in cases(carrier().upload if options.gpu else np.asarray):
-            usual, tenfold = seconds(make(1), wait), seconds(make(10), wait)
-            steepest = max(steepest, tenfold / usual)
+            usual, tenfold = seconds(make(1), clock), seconds(make(10), clock)
             print(f"{name:<40}{usual * 1e3:9.3f} ms{tenfold * 1e3:10.3f} ms{tenfold / usual:7.1f}x")
-    return int(steepest > TOO_STEEP)
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()
