@@ -169,7 +169,7 @@ def test_refusals_come_before_any_collective(me):
         ({"seed": tokendraw.TorchRNG(0)}, r"pass TorchRNG\(..., vocab_size"),
         ({"top_p": float("nan")}, "top_p is nan"),
         ({"top_k": [1, 2, 3]}, "top_k has shape"),
-        ({"topk": 3}, "topk"),
+        ({"topk": 3}, "sample_logits.* 'topk'"),
         ({"shard": [1.0]}, "shard has type list"),
         ({"shard": shard[0, 0]}, r"shard has shape \(\)"),
     ]
@@ -198,11 +198,12 @@ def test_overlapping_shards_and_smaller_groups(me):
 
 
 @on_every_rank
-def test_edits_of_the_token_just_after_a_shard(me):
-    rows, (_, end) = logits(2, 500), me.span(500)
+def test_edits_of_the_tokens_beside_a_shard(me):
+    rows, (first, end) = logits(2, 500), me.span(500)
     rows[:, :400] = -np.inf
-    ends = [None] * me.size
-    me.torch.distributed.all_gather_object(ends, end)
+    spans = [None] * me.size
+    me.torch.distributed.all_gather_object(spans, (end, max(first - 1, 0)))
+    ends = [token for span in spans for token in span]
     text = [token for end in ends for token in (450, end)] * 3 + [450]
     for edits in [
         {"bias": dict.fromkeys(ends, -np.inf)},
@@ -211,6 +212,31 @@ def test_edits_of_the_token_just_after_a_shard(me):
         {"history": [*text, ends[0]], "dry_multiplier": 2, "dry_breakers": ends[:1]},
     ]:
         assert_as_plain(me, rows, seed=1, step=0, top_k=100, logprobs=100, **edits)
+
+
+@on_every_rank
+def test_the_largest_token_id(me):
+    rows, (first, end) = logits(4, 500), me.span(500)
+    rows[:, -1] = 7
+    offset, last = 2**31 - 500, 2**31 - 1
+    shard = me.put(rows)[:, first:end]
+    history = [last, last - 1, offset - 1, last - 2, last]
+    for route in ROUTES:
+        for edits in {}, {"history": history, "no_repeat_ngram_size": 2, "bias": {last: 1.0}}:
+            settings = {"seed": 1, "step": 0, "logprobs": 500, **route, **edits}
+            want = tokendraw.sample_logits(rows, vocab_offset=offset, **settings)
+            assert last in want.tokens
+            assert_same_draw(fetch(me.sample_logits(shard, offset + first, **settings)), want)
+
+
+def test_each_edit_and_filter_has_its_place(torch):
+    from tokendraw.distributed import _settings
+
+    placed = {*_settings.EDITS, *_settings.FILTERS, *_settings.LOGPROBS, *_settings.REFUSED}
+    assert _settings.DEFAULTS.keys() - placed == {
+        *("logits", "vocab_offset", "temperature", "order", "ties"),
+        *("seed", "step", "lane", "advance", "n", "out", "check"),
+    }
 
 
 @on_every_rank

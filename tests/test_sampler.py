@@ -66,6 +66,14 @@ def test_array_step_advances_in_place(start):
     assert np.array_equal(step, start + 3)
 
 
+def test_array_step_advances_with_advance_none_and_rests_beside_torchs_noise():
+    sampler = Sampler(5, np.zeros(16, np.int64))
+    sampler(LOGITS, advance=None)
+    tokens = sampler(LOGITS, seed=tokendraw.TorchRNG(1))
+    assert np.array_equal(tokens, tokendraw.sample_logits(LOGITS, seed=tokendraw.TorchRNG(1)))
+    assert sampler.step.tolist() == [1] * 16
+
+
 def test_generator_is_only_drawn_from_by_calls():
     sampler = Sampler(np.random.default_rng(1))
     assert draws(sampler) == plain_draws(seed=np.random.default_rng(1))
@@ -102,6 +110,13 @@ def test_from_probs_shares_the_steps_and_passes_over_edits_that_are_off():
     sampler(LOGITS)
     assert sampler.from_probs(PROBS).tolist() == tokendraw.sample(PROBS, 9, 1, 5, step=1).tolist()
     assert sampler.step == 2
+
+
+def test_from_probs_sees_that_an_edit_is_off_in_any_form(torch):
+    expected = tokendraw.sample(PROBS, seed=5, step=0).tolist()
+    for ones in torch.ones(16, dtype=torch.bfloat16), torch.ones(16, requires_grad=True):
+        sampler = Sampler(5, temperature=ones, no_repeat_ngram_size=-1)
+        assert sampler.from_probs(PROBS).tolist() == expected
 
 
 @pytest.mark.parametrize(

@@ -198,7 +198,7 @@ def test_inductor(device):
         ({"seed": torch.Generator()}, TypeError, "seed holds a Generator.*plain function"),
         ({"stream": 1}, TypeError, "stream.*torch.cuda.stream"),
         ({"step": 1, "advance": True}, TypeError, "step is 1"),
-        ({"out": [0] * BATCH}, TypeError, "out is a list"),
+        ({"out": [0] * BATCH}, TypeError, "out has type list"),
         ({"out": torch.zeros(BATCH)}, TypeError, "out has type torch.float32"),
         ({"out": torch.zeros(2, BATCH).long()}, ValueError, r"out has shape \(2, 4\).*\(4,\)"),
     ],

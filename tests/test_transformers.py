@@ -198,6 +198,7 @@ def test_filter_keeps_ties_and_tosses_a_coin_for_each_length(device):
     scores = torch.tensor([[2.0, 1.0, 1.0, 0.0]], device=device)
     ids = torch.zeros(1, 20, dtype=torch.long, device=device)
     assert ours.Filter(top_k=2)(ids, scores).isfinite().sum() == 3
+    assert ours.Filter(top_k=2, ties=None)(ids, scores).isfinite().sum() == 3
     assert ours.Filter(top_k=2, ties="lowest-id")(ids, scores).isfinite().sum() == 2
     xtc = {"xtc_probability": 0.5, "seed": 3, "ties": "keep"}
     filtered = [ours.Filter(**xtc)(ids[:, :n], scores).tolist() for n in range(20)]
@@ -205,7 +206,7 @@ def test_filter_keeps_ties_and_tosses_a_coin_for_each_length(device):
     assert len(set(map(str, filtered))) == 2
 
 
-@pytest.mark.parametrize("name", ["history", "step", "top_q"])
+@pytest.mark.parametrize("name", ["history", "step", "top_q", "n", "logprobs"])
 def test_filter_refuses_a_wrong_keyword_at_once(name):
-    with pytest.raises(TypeError, match=name):
+    with pytest.raises(TypeError, match=f"Filter .*{name}"):
         ours.Filter(**{name: 1})

@@ -72,7 +72,7 @@ class Sampler:
         settings = self._settings | more
         for name in self._settings.keys() & {*EDITS, *PENALTY_SCOPE}:
             value = settings.pop(name)
-            if name in EDITS and _is_on(value, EDITS[name]):
+            if name in EDITS and _is_on(name, value):
                 raise ValueError(
                     f"{name} is {value!r}, which applies to logits only; "
                     "call the sampler on logits, or use one without it"
@@ -87,7 +87,8 @@ class Sampler:
             settings["step"] = self.step
         # A 0-d array serves every row, so it cannot advance with each.
         if getattr(self.step, "shape", ()):
-            settings.setdefault("advance", True)
+            if settings.get("advance") is None:
+                settings["advance"] = settings.get("step") is not None
             return function(rows, **settings)
         result = function(rows, **settings)
         if not settings.get("advance"):
@@ -141,10 +142,13 @@ class Sampler:
         return f"{type(self).__name__}({', '.join(f'{k}={v!r}' for k, v in held.items())})"
 
 
-def _is_on(value: Any, off: float | None) -> bool:
+def _is_on(name: str, value: Any) -> bool:
     """Values on a GPU count as on, since looking at them would synchronise."""
     if value is None or (isinstance(value, dict) and not value):
         return False
+    off = EDITS[name]
     if off is None or hasattr(value, "__cuda_array_interface__"):
         return True
-    return bool(np.any(np.asarray(value, np.float32) != off))
+    # NumPy cannot read a tensor that is bfloat16 or has a gradient.
+    values = np.asarray(value.tolist() if hasattr(value, "tolist") else value, np.float32)
+    return bool(np.any(values > off if name == "no_repeat_ngram_size" else values != off))

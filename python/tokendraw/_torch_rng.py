@@ -1,10 +1,9 @@
 """torch's own noise as a seed: the stream, and what a call takes from it."""
 
-import operator
 import threading
 from typing import Any
 
-from . import _twister
+from . import _convert, _twister
 
 PICKLE_FORMAT = 1
 BLOCK_THREADS = 256  # of the kernel with which torch fills a tensor
@@ -109,9 +108,9 @@ class TorchRNG:
 
 
 def _integer(name: str, value: Any) -> int:
-    if isinstance(value, bool) or not hasattr(value, "__index__"):
+    if (integer := _convert.as_integer(value)) is None:
         raise TypeError(f"{name} is {value!r}; pass an integer")
-    return operator.index(value)
+    return integer
 
 
 def _size(name: str, value: Any, least: int, most: int) -> int | None:

@@ -36,6 +36,14 @@ def is_torch_seed(seed: object) -> bool:
     return torch is not None and isinstance(seed, torch.Generator)
 
 
+def default_generator(tensor: Any) -> Any:
+    """The generator that torch itself draws from on the tensor's device."""
+    torch = sys.modules["torch"]
+    if tensor.is_cuda:
+        return torch.cuda.default_generators[tensor.device.index]
+    return torch.default_generator
+
+
 def take(seed: Any, rows: int, columns: int, end: int, partial: bool, device: int) -> Taken:
     """`end` is past the last token that a column names; `partial` if they may not name all."""
     own = isinstance(seed, TorchRNG)

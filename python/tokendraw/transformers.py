@@ -6,6 +6,7 @@ processor.
 """
 
 import copy
+import inspect
 import math
 import sys
 from typing import Any
@@ -13,7 +14,7 @@ from typing import Any
 import torch
 import transformers
 
-from . import _native
+from . import _native, _torch_seed
 
 __all__ = ["Filter", "generate"]
 
@@ -42,8 +43,12 @@ class Filter(transformers.LogitsProcessor):  # type: ignore[misc]
         for name in ("history", "step"):
             if name in settings:
                 raise TypeError(f"Filter takes {name} from input_ids at each call; leave it out")
+        _, *keywords = inspect.signature(_native.filter_logits).parameters
+        for name in settings.keys() - keywords:
+            raise TypeError(f"Filter has no keyword {name!r}; pass those of filter_logits")
         _native._check_settings(step=0, **settings)
-        self._settings = {"ties": "transformers", **settings}
+        given = {name: value for name, value in settings.items() if value is not None}
+        self._settings = {"ties": "transformers", **given}
 
     def __call__(self, input_ids: Any, scores: Any) -> Any:
         return _native.filter_logits(scores, step=input_ids.shape[-1], **self._keywords(input_ids))
@@ -69,8 +74,7 @@ class _Tail(Filter):
     def __call__(self, input_ids: Any, scores: Any) -> Any:
         if not self._draws:
             return super().__call__(input_ids, scores)
-        on_gpu = torch.cuda.default_generators
-        generator = on_gpu[scores.device.index] if scores.is_cuda else torch.default_generator
+        generator = _torch_seed.default_generator(scores)
         tokens = _native.sample_logits(scores, seed=generator, **self._keywords(input_ids))
         return torch.zeros_like(scores).scatter_(-1, tokens[:, None], 1.0)
 

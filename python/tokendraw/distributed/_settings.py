@@ -45,6 +45,8 @@ class Settings:
             raise TypeError(f"shard has type {type(shard).__name__}; pass a torch.Tensor")
         if shard.ndim == 0:
             raise ValueError("shard has shape (); pass a tensor of shape (..., columns)")
+        for name in settings.keys() - (DEFAULTS.keys() - {"logits"}):
+            raise TypeError(f"sample_logits() got an unexpected keyword argument {name!r}")
         self.rows = shard.shape[:-1]
         self.device = shard.device
         self.values = {name: value for name, value in settings.items() if value is not None}

@@ -8,8 +8,9 @@ from torch.nn.functional import pad
 
 from .. import _convert, _native
 from .._torch_rng import TorchRNG
-from ._keys import LAST_ID
 from ._settings import BANS, EDITS, Settings, as_tensor
+
+NO_TOKEN = _convert.LARGEST_ID + 1
 
 
 @dataclass
@@ -52,9 +53,9 @@ def _check_offset(vocab_offset: object, columns: int, seed: object) -> int:
     offset = _convert.as_integer(vocab_offset)
     if offset is None:
         raise TypeError(f"vocab_offset is {vocab_offset!r}; pass an integer")
-    limit = min(seed.vocab_size or LAST_ID, LAST_ID) if isinstance(seed, TorchRNG) else LAST_ID
+    limit = (seed.vocab_size or NO_TOKEN) if isinstance(seed, TorchRNG) else NO_TOKEN
     if not 0 <= offset <= limit - columns:
-        bound = "2**31 - 1" if limit == LAST_ID else f"the seed's vocab_size, {limit}"
+        bound = "2**31" if limit == NO_TOKEN else f"the seed's vocab_size, {limit}"
         raise ValueError(
             f"vocab_offset is {offset}, for {columns} columns; pass one that keeps their ids "
             f"from 0 to below {bound}"
@@ -66,10 +67,12 @@ def _apply(raw: torch.Tensor, offset: int, edits: dict[str, Any]) -> torch.Tenso
     """`filter_logits` gives NaN for a row without a candidate, just as for a row with a bad value.
 
     So it gets one more column, which no edit touches: the masks are widened to allow it, and where
-    the other edits name its token, they are given another that lies outside the shard.
+    the other edits name its token, they are given an id that is no token's.
     """
     _native._check_settings(**edits)
-    x, spare = raw.float(), offset + raw.shape[-1]
+    x = raw.float()
+    before = 1 if offset else 0  # there may be no id after the shard's last
+    padding, spare = (before, 1 - before), offset - 1 if before else x.shape[-1]
     bias = _convert.bias(edits.pop("bias", None))
     if isinstance(bias, tuple):
         edits["bias"] = _avoiding(spare, "bias", bias[0]), bias[1]
@@ -80,14 +83,16 @@ def _apply(raw: torch.Tensor, offset: int, edits: dict[str, Any]) -> torch.Tenso
     if bans := {name: edits.pop(name) for name in BANS if name in edits}:
         zeros = x.new_zeros(x.shape[-1]).expand(x.shape)
         allowed = _native.filter_logits(zeros, vocab_offset=offset, check=False, **bans) == 0
-        edits["mask"] = pad(allowed, (0, 1), value=True)
-    edited = _native.filter_logits(pad(x, (0, 1)), vocab_offset=offset, check=False, **edits)
-    return edited[..., :-1]
+        edits["mask"] = pad(allowed, padding, value=True)
+    edited = _native.filter_logits(
+        pad(x, padding), vocab_offset=offset - before, check=False, **edits
+    )
+    return edited.narrow(-1, before, x.shape[-1])
 
 
 def _avoiding(spare: int, name: str, tokens: object) -> torch.Tensor:
-    ids = as_tensor(name, _convert.token_lists(name, tokens)).double().clamp(-1, LAST_ID + 1).long()
-    return ids.masked_fill(ids == spare, LAST_ID)
+    ids = as_tensor(name, _convert.token_lists(name, tokens)).double().clamp(-1, NO_TOKEN).long()
+    return ids.masked_fill(ids == spare, NO_TOKEN)
 
 
 def _dense_bias(bias: Any, x: torch.Tensor) -> torch.Tensor:

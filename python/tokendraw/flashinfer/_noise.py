@@ -8,6 +8,7 @@ import threading
 from numbers import Integral
 from typing import Any
 
+from .._torch_seed import default_generator
 from . import _arrays
 
 # Odd, so that one seed's offsets all differ; large, so that nearby seeds and offsets never meet.
@@ -46,9 +47,7 @@ def _from_generator(library: _arrays.Arrays, increment: int, generator: Any) -> 
     if generator is None:
         if not isinstance(library, _arrays.TorchArrays):
             return None
-        rows = library.like
-        on_gpu = torch.cuda.default_generators
-        generator = on_gpu[rows.device.index] if rows.is_cuda else torch.default_generator
+        generator = default_generator(library.like)
     elif not isinstance(generator, getattr(torch, "Generator", ())):
         raise TypeError(f"generator is {generator!r}; pass a torch.Generator, or seed and offset")
     if generator.device.type != "cuda" or torch.cuda.is_current_stream_capturing():

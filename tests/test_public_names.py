@@ -1,0 +1,152 @@
+"""Every public name and signature is a promise. A later version may add to these, and no more."""
+
+import dataclasses
+import importlib
+import inspect
+import pkgutil
+
+import pytest
+
+import tokendraw
+
+# Parameters as in a signature. Those after the * may stand in any order.
+EDIT = (
+    "temperature=1.0 history=None history_length=None repetition_penalty=1.0 frequency_penalty=0.0 "
+    "presence_penalty=0.0 penalty_window=0 prompt_length=0 no_repeat_ngram_size=0 "
+    "dry_multiplier=0.0 dry_base=1.75 dry_allowed_length=2 dry_window=0 dry_breakers=() "
+    "bias=None mask=None bitmask=None"
+)
+SHARED = (
+    "min_p=0.0 top_n_sigma=0.0 typical_p=1.0 epsilon_cutoff=0.0 eta_cutoff=0.0 xtc_probability=0.0 "
+    "xtc_threshold=0.1 min_keep=1 order='k-then-p' ties='lowest-id' "
+    "ids=None count=None vocab_offset=0 step=None lane=None check=None"
+)
+DRAW = "advance=False n=None logprobs=None logprobs_of='kept' force_drawn=False"
+REFERENCE = {
+    "sample": f"probs top_k=0 top_p=1.0 seed=None * {SHARED} {DRAW}",
+    "sample_logits": f"logits * top_k=0 top_p=1.0 seed=None {EDIT} {SHARED} {DRAW}",
+    "filter_probs": f"probs top_k=0 top_p=1.0 * seed=None {SHARED}",
+    "filter_logits": f"logits * top_k=0 top_p=1.0 seed=None {EDIT} {SHARED}",
+}
+VERIFY = "draft_tokens target_logits draft_probs=None * seed=None step=0 advance=False **settings"
+
+ORDERED = "top_k top_p indices=None filter_apply_order='top_k_first'"
+NOISE = "deterministic=True generator=None check_nan=False seed=None offset=None"
+VALID = f"{NOISE} return_valid=False"
+
+# None stands for a class whose constructor is not part of the promise.
+PUBLIC = {
+    "tokendraw": {
+        **{name: f"{text} out=None stream=None" for name, text in REFERENCE.items()},
+        "verify": VERIFY,
+        "info": "",
+        "Sampler": "seed=None step=0 **settings",
+        "TorchRNG": "seed device='cpu' sm_count=None threads_per_sm=None vocab_size=None",
+        **dict.fromkeys(["Draw", "Verified", "BadRowWarning", "SeedReuseWarning"]),
+    },
+    "tokendraw.reference": {**REFERENCE, "verify": VERIFY},
+    "tokendraw.torch": {
+        "sample": "probs top_k=0 top_p=1.0 seed=None **settings",
+        "sample_logits": "logits **settings",
+        "filter_probs": "probs top_k=0 top_p=1.0 **settings",
+        "filter_logits": "logits **settings",
+    },
+    "tokendraw.transformers": {
+        "Filter": "**settings",
+        "generate": "model input_ids logits_processor stopping_criteria generation_config "
+        "**model_kwargs",
+    },
+    "tokendraw.distributed": {"sample_logits": "shard vocab_offset group=None **settings"},
+    "tokendraw.flashinfer": {
+        "softmax": "logits temperature=None enable_pdl=None",
+        "sampling_from_logits": f"logits indices=None {NOISE}",
+        "sampling_from_probs": f"probs indices=None {VALID}",
+        "top_p_sampling_from_probs": f"probs top_p indices=None {VALID}",
+        "top_k_sampling_from_probs": f"probs top_k indices=None {VALID}",
+        "min_p_sampling_from_probs": f"probs min_p indices=None {VALID}",
+        "top_k_top_p_sampling_from_logits": f"logits {ORDERED} {NOISE} top_k_max=None",
+        "top_k_top_p_sampling_from_probs": f"probs {ORDERED} {VALID} top_k_max=None",
+        "top_p_renorm_probs": "probs top_p is_deterministic=False",
+        "top_k_renorm_probs": "probs top_k is_deterministic=False",
+        "top_k_mask_logits": "logits top_k",
+        "chain_speculative_sampling": "draft_probs draft_token_ids target_probs "
+        "maybe_output_accepted_token_num=None maybe_output_emitted_draft_token_num=None "
+        "deterministic=True generator=None seed=None offset=None",
+    },
+}
+NEEDS = {
+    "tokendraw.torch": ["torch"],
+    "tokendraw.distributed": ["torch"],
+    "tokendraw.transformers": ["torch", "transformers"],
+}
+
+
+@pytest.fixture(params=PUBLIC)
+def module(request):
+    for name in NEEDS.get(request.param, []):
+        pytest.importorskip(name)
+    return importlib.import_module(request.param)
+
+
+def is_public(name):
+    return not name.startswith("_")
+
+
+def parse(text):
+    positional, _, keywords = text.partition(" * ")
+    return positional.split(), set(keywords.split())
+
+
+def parameters(function):
+    each = inspect.signature(function).parameters.values()
+    bare = inspect.Signature([one.replace(annotation=one.empty) for one in each])
+    return parse(str(bare)[1:-1].replace(",", ""))
+
+
+def test_a_module_shows_only_its_public_names(module):
+    assert sorted(module.__all__) == sorted(PUBLIC[module.__name__])
+    # What it imports from other packages is theirs, and a public module is named above.
+    ours = {
+        name
+        for name, value in vars(module).items()
+        if is_public(name)
+        and not inspect.ismodule(value)
+        and getattr(value, "__module__", "tokendraw").startswith("tokendraw")
+    }
+    assert ours == set(module.__all__)
+
+
+def test_no_other_module_is_public(module):
+    inside = pkgutil.iter_modules(getattr(module, "__path__", []))
+    names = {f"{module.__name__}.{each.name}" for each in inside if is_public(each.name)}
+    assert names == {name for name in PUBLIC if name.rpartition(".")[0] == module.__name__}
+
+
+def test_signatures(module):
+    for name, text in PUBLIC[module.__name__].items():
+        if text is not None:
+            assert parameters(getattr(module, name)) == parse(text), name
+
+
+def test_members():
+    sampler = tokendraw.Sampler()
+    methods = {
+        "__call__": "logits **more",
+        "from_probs": "probs **more",
+        "from_string": "text",
+        "from_generation_config": "config **overrides",
+    }
+    for name, text in methods.items():
+        assert parameters(getattr(sampler, name)) == parse(text), name
+    assert {*filter(is_public, dir(sampler))} == {"seed", "step", *filter(is_public, methods)}
+    assert {*filter(is_public, dir(tokendraw.TorchRNG(0)))} == {
+        *("seed", "device", "sm_count", "threads_per_sm", "vocab_size", "offset")
+    }
+
+
+def test_results_and_warnings():
+    fields = [field.name for field in dataclasses.fields(tokendraw.Draw)]
+    assert fields == ["tokens", "logprob", "top_ids", "top_logprobs", "support", "entropy"]
+    assert tokendraw.Verified._fields == ("tokens", "count")
+    assert tokendraw.SeedReuseWarning.__bases__ == (UserWarning,)
+    assert tokendraw.BadRowWarning.__bases__ == (RuntimeWarning,)
