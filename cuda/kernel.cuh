@@ -25,8 +25,7 @@ struct td_grid {
     uint32_t early_groups; /* whole ones */
     uint32_t slice_groups; /* for each block of a row */
     bool plain, copies_plan;
-    bool times_aside; /* the first warp has time to find the groups' arrivals while the row streams
-                       */
+    bool times_aside; /* the first warp can find the groups' arrivals while the row streams */
 };
 
 /* Each function below comes twice. That for a `plain` call has no feature to ask about, which keeps

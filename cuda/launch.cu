@@ -15,9 +15,9 @@
     (1u << TD_PIECE_MAX | 1u << TD_PIECE_MASS | 1u << TD_PIECE_BOUND | 1u << TD_PIECE_DRAFT_SUMS)
 
 struct td_device {
-    int multiprocessors, threads; /* that one multiprocessor holds of this kernel */
-    size_t near_bytes;            /* that one block can have */
-    uint32_t widest_split_log2;   /* for a few rows: a GPU has room for few such clusters */
+    int multiprocessors;
+    size_t near_bytes;          /* that one block can have */
+    uint32_t widest_split_log2; /* for a few rows: a GPU has room for few such clusters */
     bool clusters;
 };
 
@@ -37,7 +37,6 @@ static bool ask_device(int ordinal, td_device *device) {
         cudaDeviceGetAttribute(&clusters, cudaDevAttrClusterLaunch, ordinal) ||
         cudaFuncGetAttributes(&kernel, td_kernel))
         return false;
-    device->threads = TD_MOST_THREADS;
     device->near_bytes = shared - kernel.sharedSizeBytes;
     device->clusters = clusters && kernel.ptxVersion >= 90;
     device->widest_split_log2 = TD_PORTABLE_SPLIT_LOG2 + 1;
@@ -87,13 +86,12 @@ static void share_rows(const td_device &device, td_launch *launch) {
 
     /* A block needs no more threads than its row has spans, unless it can have them for free. */
     launch->threads = TD_THREADS;
-    const uint64_t room = (uint64_t)device.multiprocessors * device.threads;
+    const uint64_t room = (uint64_t)device.multiprocessors * TD_MOST_THREADS;
     while (launch->threads > 2 * TD_WARP && launch->threads / 2 >= groups * TD_PARTS &&
            rows * launch->threads > room / 2)
         launch->threads /= 2;
 
-    /* More and smaller blocks hide one another's finishes better, where those take a large share.
-     */
+    /* More and smaller blocks hide one another's finishes better, where those weigh most. */
     const bool waves = rows * TD_THREADS > room;
     const bool long_finish = plan->constants.top_k <= 0 ? plan->constants.top_p >= 1
                                                         : td_type_size(plan->input.type) == 2;

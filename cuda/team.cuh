@@ -34,10 +34,6 @@ TD_INLINE float td_vec_log2(float x) {
     return x;
 }
 
-TD_INLINE float td_vec_quick_exp2(float x) {
-    return td_vec_exp2(x);
-}
-
 TD_INLINE void td_team_sync(void) {
     __syncthreads();
 }
@@ -330,16 +326,16 @@ TD_INLINE uint32_t td_queue(td_row *row, const float *values, float floor) {
     return total;
 }
 
-/* td_partition_floor of value_at(0) to value_at(n - 1), and their max. Four threads find a
- * partition's max, and then count the partitions that reach it. */
-template <typename Values>
+/* td_partition_floor of value_at(0) to value_at(n - 1), with any number of sets, and their max.
+ * Four threads find a set's max, and then count the sets that reach it. */
+template <int sets, typename Values>
 TD_INLINE float td_floor_of(Values value_at, uint32_t n, uint32_t m, float *max = NULL) {
     const uint32_t part = threadIdx.x % TD_PARTS;
     float *best = (float *)td_near, floor = -INFINITY;
-    for (uint32_t p = threadIdx.x / TD_PARTS; p < TD_PARTITIONS; p += blockDim.x / TD_PARTS) {
+    for (uint32_t p = threadIdx.x / TD_PARTS; p < sets; p += blockDim.x / TD_PARTS) {
         float mine = -INFINITY;
 #pragma unroll 5
-        for (uint32_t i = p + part * TD_PARTITIONS; i < n; i += TD_PARTS * TD_PARTITIONS)
+        for (uint32_t i = p + part * sets; i < n; i += TD_PARTS * sets)
             mine = fmaxf(mine, value_at(i));
         mine = td_quad_max(TD_WHOLE_WARP, mine);
         if (part == 0)
@@ -347,14 +343,18 @@ TD_INLINE float td_floor_of(Values value_at, uint32_t n, uint32_t m, float *max 
     }
     __syncthreads();
     if (max) {
-        const float4 four = ((const float4 *)best)[threadIdx.x % TD_WARP];
-        *max =
-            td_key_value(td_warp_max(td_key(fmaxf(fmaxf(four.x, four.y), fmaxf(four.z, four.w)))));
-    }
-    for (uint32_t p = threadIdx.x / TD_PARTS; p < TD_PARTITIONS; p += blockDim.x / TD_PARTS) {
-        float mine = best[p], reaching = 0;
+        float mine = -INFINITY;
         TD_UNROLL
-        for (int i = 0; i < TD_PARTITIONS / 4; i += TD_PARTS) {
+        for (int i = 0; i < sets / 4; i += TD_WARP) {
+            const float4 four = ((const float4 *)best)[i + threadIdx.x % TD_WARP];
+            mine = fmaxf(mine, fmaxf(fmaxf(four.x, four.y), fmaxf(four.z, four.w)));
+        }
+        *max = td_key_value(td_warp_max(td_key(mine)));
+    }
+    for (uint32_t p = threadIdx.x / TD_PARTS; p < sets; p += blockDim.x / TD_PARTS) {
+        float mine = best[p], reaching = 0;
+#pragma unroll 8
+        for (int i = 0; i < sets / 4; i += TD_PARTS) {
             float4 four = ((const float4 *)best)[i + part];
             reaching += ((float)(four.x >= mine) + (float)(four.y >= mine)) +
                         ((float)(four.z >= mine) + (float)(four.w >= mine));
@@ -367,8 +367,9 @@ TD_INLINE float td_floor_of(Values value_at, uint32_t n, uint32_t m, float *max 
 
 TD_INLINE float td_partition_floor(td_row *row, uint32_t m) {
     const float *max = row->summary.max;
-    return m > row->groups ? -INFINITY
-                           : td_floor_of([max](uint32_t g) { return max[g]; }, row->groups, m);
+    return m > row->groups
+               ? -INFINITY
+               : td_floor_of<TD_PARTITIONS>([max](uint32_t g) { return max[g]; }, row->groups, m);
 }
 
 #endif

@@ -146,7 +146,7 @@ class Maker:
         length = self.length
         if self.chance(0.55):
             small = [1, 2, 5, 20, 40, 50, 50, 64, 65]
-            large = [200, 1000, 1025, 3000, length // 2, length - 1, length, length + 1, 2**40]
+            large = [130, 256, 1000, 1025, 3000, length // 2, length - 1, length, length + 1, 2**40]
             whole_types = INTEGERS + FLOATS[::3]
             self.set("top_k", [*small, *small, *large, 0, -1], whole_types)
         if self.chance(0.55):

@@ -85,6 +85,7 @@ ROUTES = {
     "eight-mixed": route(
         EIGHT, temperature=each_row(0, 0.7, 1), top_k=each_row(0, 40), top_p=each_row(1, 1, 0.9)
     ),
+    "medium-k": route(EIGHT, "broad", top_k=250, top_p=0.95),
     "large-k": route(EIGHT, "broad", top_k=5000, top_p=0.95),
     "rising": route(EIGHT, "rising", **K_AND_P),
     "flat": route(EIGHT, "flat", top_k=50),

@@ -382,3 +382,9 @@ def test_replayed_graph_goes_on_from_the_count(with_probs, torch):
         expected = reference.verify(*operands, seed=5, step=host_step, advance=True)
         assert_equal(result.tokens.cpu(), expected.tokens)
         assert step.tolist() == host_step.tolist()
+
+
+def test_a_kept_draft_that_the_drafter_ruled_out_is_accepted_however_unlikely(backend):
+    target, probs = np.float32([[9, 1, 0], [5, 0, 0]]), np.float32([[1, 0, 0]])
+    verdict = backend.verify(np.array([1]), target, probs, temperature=0.01, seed=1, step=0)
+    assert verdict.tokens.tolist() == [1, 0]

@@ -83,6 +83,13 @@ static bool has_room(const td_plan *plan, const td_array *result) {
     return roomy;
 }
 
+static bool steps_have_room(const td_call *call, const td_extras *extras) {
+    bool roomy = true;
+    for (int axis = extras->verify ? 1 : 0; call->advance && axis < TD_ROW_AXES; axis++)
+        roomy &= call->rows[axis] == 1 || call->step.rows.row_stride[axis] != 0;
+    return roomy;
+}
+
 static td_status take_arrays(const td_call *call, const td_extras *extras, td_plan *plan) {
     const uint32_t words = TD_ONLY(TD_INT32) | TD_ONLY(TD_UINT32), real = TD_ONLY(TD_FLOAT32);
     const int64_t columns = call->input.length, draws = call->tokens.length;
@@ -226,14 +233,16 @@ static td_status plan_whole_call(const td_call *call, td_plan *plan) {
         return status;
     if (!parts_agree(call, plan))
         return TD_BAD_COMBINATION;
+    if (!steps_have_room(call, extras))
+        return TD_BAD_TYPE;
     if (!options_are_known(call))
         return TD_BAD_SETTING;
 
     const td_settings *constants = &plan->constants;
-    plan->penalises = plan->varying & TD_PENALTIES || td_penalties_are_on(constants);
+    const bool penalises = plan->varying & TD_PENALTIES || td_penalties_are_on(constants);
     plan->repeats = plan->varying & TD_REPEATS || td_repeats_are_on(constants);
     plan->research = plan->varying & TD_RESEARCH || td_research_is_on(constants);
-    plan->remembered = call->logits && (plan->penalises || plan->repeats)
+    plan->remembered = call->logits && (penalises || plan->repeats)
                            ? (uint32_t)(plan->history.length + plan->drafts.length)
                            : 0;
     plan->vocab_offset = (uint32_t)call->vocab_offset;
@@ -261,7 +270,7 @@ static td_status plan_whole_call(const td_call *call, td_plan *plan) {
 td_status td_make_plan(const td_call *call, td_plan *plan) {
     if (call->size == sizeof *call)
         return plan_whole_call(call, plan);
-    if (call->size < offsetof(td_call, top_n_sigma) || call->size > sizeof *call)
+    if (call->size != offsetof(td_call, top_n_sigma)) /* where an older header ends */
         return TD_BAD_VERSION;
     td_call whole = defaults; /* for the fields that the caller's header lacks */
     memcpy(&whole, call, call->size);

@@ -24,7 +24,7 @@ typedef struct td_torch {
 typedef enum td_verify { TD_NO_DRAFTS, TD_BY_TOKEN, TD_BY_CHANCE } td_verify;
 
 /* Column `where` of the draft's probabilities holds `value`; or `where` is -1, and all are 0. */
-#define TD_CAUSE_DRAFT ((td_cause)(TD_CAUSE_LAST_STEP + 1))
+#define TD_CAUSE_DRAFT TD_CAUSE_PRIVATE
 
 typedef struct td_extras {
     uint32_t routes;

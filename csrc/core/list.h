@@ -41,6 +41,7 @@ TD_INLINE void td_sum_weights(const td_row *row, td_scale scale, uint32_t n) {
     const td_rank *list = td_list(row);
     double *sums = td_sums(row), mine = 0, total = 0;
     td_stretch stretch = td_my_stretch(n);
+    td_team_sync(); /* members may still be searching the last sums */
     for (uint32_t i = stretch.start; i < stretch.end; i++)
         sums[i] = td_weight(scale, td_rank_value(list[i]));
     for (uint32_t i = stretch.start; i < stretch.end; i++)

@@ -25,9 +25,8 @@ TD_INLINE td_rank td_try_rough_cut(td_row *row, td_kept *kept, td_nucleus nucleu
     base.range = nucleus.base;
     double total = td_mass_of(row, base, nucleus.scale, false, true);
     double target = nucleus.share * total;
-    for (uint32_t m = TD_PARTITIONS * 3 / 4; m <= row->list_size; m *= 10) {
+    for (uint32_t m = TD_FEW_BEST; m <= row->list_size; m *= 10) {
         *kept = td_list_more(row, *kept, m);
-        td_team_sync(); /* members may still be searching the last sums */
         td_sum_weights(row, nucleus.scale, kept->listed);
         uint32_t early = td_place_reaching(row, kept->listed, target * (1 - TD_ROUGH));
         uint32_t late = td_place_reaching(row, kept->listed, target * (1 + TD_ROUGH));

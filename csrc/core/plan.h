@@ -54,11 +54,11 @@ typedef struct td_plan {
     uint32_t vocab_offset, list_size, routes;
     uint32_t varying; /* a bit for each setting that comes from `columns` */
     uint8_t logits, order, ties, advance, logprobs_of, force_drawn, verify, noise;
-    bool edits, reports; /* whether any array that edits is present, and any beside `tokens` */
-    bool penalises, repeats, research; /* whether some row may have that kind of setting on */
-    uint32_t remembered; /* the most entries of history and drafts that a row's edits read */
-    uint32_t id_limit;   /* no token id reaches it */
-    uint32_t slices;     /* that the back end summarises a row in */
+    bool edits, reports;    /* whether any array that edits is present, and any beside `tokens` */
+    bool repeats, research; /* whether some row may have that kind of setting on */
+    uint32_t remembered;    /* the most entries of history and drafts that a row's edits read */
+    uint32_t id_limit;      /* no token id reaches it */
+    uint32_t slices;        /* that the back end summarises a row in */
     td_fault *faults;
     int32_t *any_bad;
     td_settings constants;
@@ -107,6 +107,15 @@ TD_RULE void td_row_index(const td_plan *plan, uint32_t number, uint32_t *index)
 /* Item i of a row of an array. */
 TD_RULE char *td_array_item(const td_array *array, const uint32_t *index, uint32_t i) {
     return (char *)array->data + td_row_offset(index, array->row_stride) + i * array->item_stride;
+}
+
+TD_RULE int64_t td_load_item(const td_array *array, const uint32_t *index, uint32_t i) {
+    return td_load_integer(td_array_item(array, index, i), array->type);
+}
+
+TD_RULE void td_store_item(const td_array *array, const uint32_t *index, uint32_t i,
+                           int64_t value) {
+    td_store_bits(td_array_item(array, index, i), td_type_size(array->type), (uint64_t)value);
 }
 
 TD_RULE const char *td_column_item(const td_column *column, const uint32_t *index) {

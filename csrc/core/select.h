@@ -66,7 +66,7 @@ TD_APART td_rank td_floor_among(td_row *row, td_source source, uint32_t n, td_ra
 TD_INLINE uint32_t td_queue_best(td_row *row, td_range *range, uint32_t m) {
     if (m == 1) {
         range->lo = TD_MAX(range->lo, td_ties_floor(range->hi));
-    } else if (m <= TD_PARTITIONS * 3 / 4 && (m <= row->groups || td_members() == 1)) {
+    } else if (m <= TD_FEW_BEST && (m <= row->groups || td_members() == 1)) {
         td_rank floor = td_rank_floor(td_partition_floor(row, m));
         range->lo = TD_MAX(range->lo, floor);
     }
@@ -99,8 +99,7 @@ TD_APART td_rank td_select_in_row(td_row *row, td_range range, uint32_t m) {
     return td_floor_among(row, TD_FROM_LIST, TD_MIN(n, row->list_size), bracket.range, m, 0);
 }
 
-/* For a range that overflows the shortlist: raises range->lo to its m-th token, and gathers again.
- */
+/* For a range that overflows the shortlist: raises range->lo to its m-th token, and regathers. */
 TD_APART uint32_t td_gather_fewer(td_row *row, td_range *range, uint32_t m) {
     range->lo = td_select_in_row(row, *range, m);
     uint32_t n = td_gather_range(row, *range, td_unsorted(row), row->list_size);

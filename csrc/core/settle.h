@@ -10,15 +10,6 @@ TD_RULE void td_put_step(const td_plan *plan, const uint32_t *index, int64_t ste
     td_store_bits((char *)td_column_item(steps, index), td_type_size(steps->type), (uint64_t)step);
 }
 
-TD_RULE int64_t td_load_item(const td_array *array, const uint32_t *index, uint32_t i) {
-    return td_load_integer(td_array_item(array, index, i), array->type);
-}
-
-TD_RULE void td_store_item(const td_array *array, const uint32_t *index, uint32_t i,
-                           int64_t value) {
-    td_store_bits(td_array_item(array, index, i), td_type_size(array->type), (uint64_t)value);
-}
-
 /* Advances a row's step by 1, or a sequence's by what it emitted. */
 TD_RULE void td_advance_step(const td_plan *plan, const uint32_t *index) {
     const td_column *steps = &plan->columns[TD_SETTING_step];

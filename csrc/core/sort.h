@@ -65,8 +65,7 @@ TD_INLINE td_buckets td_make_buckets(const td_row *row, const td_rank *ranks, ui
     return buckets;
 }
 
-/* Deals the ranks into buckets, and places each by counting within its own. Overwrites the queue.
- */
+/* Deals the ranks into buckets, and places each by counting in its own. Overwrites the queue. */
 TD_APART void td_sort_by_buckets(const td_row *row, uint32_t n) {
     td_rank *list = td_list(row), *unsorted = td_unsorted(row);
     uint32_t *ends = row->queue, mine = 0, fullest = 0;

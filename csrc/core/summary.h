@@ -1,4 +1,4 @@
-/* The summary: each group's max and, where top-p needs a total, its mass. */
+/* The summary: each group's max and, where a filter or a draft needs a total, its mass. */
 #ifndef TD_CORE_SUMMARY_H
 #define TD_CORE_SUMMARY_H
 
@@ -23,7 +23,7 @@ TD_INLINE float td_span_mass(td_summariser how, const float *span, float max) {
         float origin = TD_MAX(max, -FLT_MAX); /* -inf less -inf would be NaN */
         TD_EACH_VEC (j)
             sums[j / TD_LANES % 2] +=
-                td_vec_quick_exp2((td_vec_load(span + j) - origin) * how.mass_scale);
+                td_vec_exp2((td_vec_load(span + j) - origin) * how.mass_scale);
     } else {
         TD_EACH_VEC (j)
             sums[j / TD_LANES % 2] += td_vec_load(span + j);

@@ -16,6 +16,7 @@
 
 #define TD_SPAN (TD_GROUP / TD_PARTS)
 #define TD_PARTITIONS 128
+#define TD_FEW_BEST (TD_PARTITIONS * 3 / 4) /* the most that td_partition_floor finds well */
 
 TD_INLINE void td_team_sync(void);
 

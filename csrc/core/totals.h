@@ -54,7 +54,6 @@ TD_APART td_totals td_exact_totals(td_row *row, td_range range, td_scale scale) 
 TD_INLINE double td_mass_of(td_row *row, td_kept kept, td_scale scale, bool exact,
                             bool masses_serve) {
     if (td_is_listed(kept) && kept.listed > 0) {
-        td_team_sync(); /* members may still be reading the last sums */
         td_sum_weights(row, scale, kept.listed);
         return td_sums(row)[kept.listed - 1];
     }

@@ -6,9 +6,7 @@
 
 #define TD_TYPICAL_TIE 0x1p-20 /* distances this close to the last one's are kept with it */
 #define TD_TYPICAL_FAR 64.0    /* tokens about this far from the centre weigh nothing together */
-#define TD_TYPICAL_LISTED                                                  \
-    6.0 /* from this entropy on, the best tokens hardly ever hold the band \
-         */
+#define TD_TYPICAL_LISTED 6.0  /* from this entropy on, the best tokens rarely hold the band */
 
 typedef struct td_typical {
     td_scale scale;
@@ -78,9 +76,8 @@ TD_INLINE bool td_band_is_sure(const td_row *row, uint32_t n, td_typical typical
 TD_APART double td_radius_from_list(td_row *row, td_kept *kept, td_typical typical, bool exact) {
     const double margin = TD_TYPICAL_TIE + (exact ? 0 : 2 * td_centre_doubt(typical.centre));
     typical.target *= exact ? 1 : 1 + 2 * TD_ROUGH;
-    for (uint32_t m = TD_PARTITIONS * 3 / 4; m <= row->list_size; m *= 10) {
+    for (uint32_t m = TD_FEW_BEST; m <= row->list_size; m *= 10) {
         *kept = td_list_more(row, *kept, m);
-        td_team_sync(); /* members may still be reading the last sums */
         td_sum_weights(row, typical.scale, kept->listed);
         const td_rank last = td_last_typical(row, kept->listed, typical);
         const double radius = last == TD_NO_RANK ? INFINITY : td_distance(typical, last);

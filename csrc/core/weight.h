@@ -10,8 +10,8 @@
 
 /* The relative error of a rough weight above 2^-70, and of a sum of rough weights that includes
  * the best. The exponent is rounded three times: under 9e-6 at 2^-70, and under 4e-6 on the
- * average that a sum of up to 2^31 terms takes. td_vec_exp2 adds under 4e-6 in a group's mass and
- * 3e-7 elsewhere, and float32 sums, of at most 64 terms, under 4e-6. */
+ * average that a sum of up to 2^31 terms takes. td_vec_exp2 adds under 3e-7, and float32 sums, of
+ * at most 64 terms, under 4e-6. */
 #define TD_ROUGH 0x1p-16
 
 typedef struct td_scale {

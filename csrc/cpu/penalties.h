@@ -37,9 +37,9 @@ TD_APART void td_patch_best(const td_plan *plan, td_row *row) {
     const int64_t k = row->greedy ? 1 : TD_MAX(settings->top_k, settings->min_keep);
     bool only_top_k_counts = (row->greedy || (settings->top_k > 0 && plan->order != TD_JOINT)) &&
                              (!plan->reports || plan->logprobs_of == TD_OF_KEPT);
-    if (!only_top_k_counts || row->groups < TD_PARTITIONS || k > TD_PARTITIONS * 3 / 4 ||
-        row->ids.data || plan->bias_ids.length || !td_penalties_lower(settings) ||
-        td_repeats_are_on(settings) || (!row->greedy && settings->top_n_sigma > 0))
+    if (!only_top_k_counts || row->groups < TD_PARTITIONS || k > TD_FEW_BEST || row->ids.data ||
+        plan->bias_ids.length || !td_penalties_lower(settings) || td_repeats_are_on(settings) ||
+        (!row->greedy && settings->top_n_sigma > 0))
         return;
     td_window windows[2];
     td_penalty_windows(row, windows);

@@ -24,11 +24,6 @@ TD_INLINE td_vec td_vec_exp2(td_vec x) {
     return sum * td_bits_vec(td_vec_bits(shifted) << 23);
 }
 
-/* For masses of logits in the summary, which the CPU does without. */
-TD_INLINE td_vec td_vec_quick_exp2(td_vec x) {
-    return td_vec_exp2(x);
-}
-
 /* log2 of a normal number, within 2e-7: the series of 2 atanh((m - 1) / (m + 1)) for its mantissa
  * m, taken between the roots of 1/2 and 2. */
 TD_INLINE td_vec td_vec_log2(td_vec x) {

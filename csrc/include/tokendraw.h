@@ -85,11 +85,12 @@ typedef struct td_real {
 
 typedef enum td_cause {
     TD_CAUSE_NONE,
-    TD_CAUSE_VALUE,    /* column `where` holds `value` after the edits: NaN, +inf or negative */
-    TD_CAUSE_EMPTY,    /* no candidate */
-    TD_CAUSE_ID,       /* column `where` of `ids` holds `value`, which is no token id */
-    TD_CAUSE_SETTING,  /* the setting at byte `where` of td_call holds the refused `value` */
-    TD_CAUSE_LAST_STEP /* the step, `value`, cannot advance */
+    TD_CAUSE_VALUE,     /* column `where` holds `value` after the edits: NaN, +inf or negative */
+    TD_CAUSE_EMPTY,     /* no candidate */
+    TD_CAUSE_ID,        /* column `where` of `ids` holds `value`, which is no token id */
+    TD_CAUSE_SETTING,   /* the setting at byte `where` of td_call holds the refused `value` */
+    TD_CAUSE_LAST_STEP, /* the step, `value`, cannot advance */
+    TD_CAUSE_PRIVATE    /* never with `extras` NULL; later versions may add causes after it */
 } td_cause;
 
 typedef struct td_fault {

@@ -94,6 +94,10 @@ static inline long long tdpy_handle_of_stream(void *stream) {
     return stream == DEFAULT_STREAM ? 1 : (intptr_t)stream;
 }
 
+/* twister.c: continues the MT19937 state at the start of a uint32 array, to its end */
+
+PyObject *tdpy_twist(PyObject *module, PyObject *array);
+
 /* device_memory.c: the private functions behind tokendraw._device_array */
 
 extern PyMethodDef tdpy_device_memory_methods[];

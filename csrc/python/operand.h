@@ -74,8 +74,7 @@ dl_tensor tdpy_dlpack_of(operand *op);
 /* Whether `object` is an array that is read without running any Python code. */
 bool tdpy_is_direct(PyObject *object);
 
-/* Describes `object` in a started operand. A library that asks is told that `stream` will use it.
- */
+/* Describes `object` in a started operand. A library that asks is told of `stream`. */
 bool tdpy_operand_read(operand *op, PyObject *object, void *stream);
 
 /* Replaces a host operand's memory with the copy that a function of tokendraw._convert makes. */

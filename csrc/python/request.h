@@ -107,8 +107,7 @@ bool tdpy_read_setting(request *r, int setting, PyObject *object);
 /* One whole number for the call, from `low` to `high`. *value is left alone if none is given. */
 bool tdpy_read_whole(request *r, keyword key, int64_t low, int64_t high, int64_t *value);
 
-/* Whether a setting that switches some work on may do so in some row. If not, it becomes a scalar.
- */
+/* Whether a setting that is a switch may be on in some row. If not, it becomes a scalar. */
 bool tdpy_setting_is_on(request *r, int setting);
 
 /* Words a TD_CAUSE_SETTING fault as "top_k is 2.5; ...". */
@@ -143,8 +142,6 @@ bool tdpy_check_torch_seed(request *r);
 /* Moves the stream on, if the call has one. Should the call then fail, it returns what it took. */
 bool tdpy_take_torch_noise(request *r);
 void tdpy_return_torch_noise(request *r);
-
-PyObject *tdpy_twist(PyObject *module, PyObject *array);
 
 /* results.c */
 

@@ -116,6 +116,13 @@ CASE(bad_type) {
     REFUSED(TD_BAD_TYPE, call.top_k.rows.type = TD_INDEX);
 }
 
+CASE(a_forgotten_stride_of_what_is_written_is_a_bad_type) {
+    REFUSED(TD_BAD_TYPE, call.tokens.row_stride[0] = 0);
+    REFUSED(TD_BAD_TYPE, call.tokens.length = 2; call.tokens.item_stride = 0);
+    REFUSED(TD_BAD_TYPE, call.step.rows = packed(expected, TD_INT32, 1, 4);
+            call.step.rows.row_stride[0] = 0; call.advance = TD_ADVANCE_GOOD_ROWS);
+}
+
 CASE(null_data_is_a_bad_type) {
     REFUSED(TD_BAD_TYPE, call.input.data = NULL);
     REFUSED(TD_BAD_TYPE, call.tokens.data = NULL);

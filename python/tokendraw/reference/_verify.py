@@ -118,7 +118,8 @@ def accept_or_replace(good: GoodRow, draft: int, draft_probs: Singles) -> tuple[
     p = good.weights / good.weights.sum()
     q = draft_probs[good.kept].astype(np.float64) / draft_probs.astype(np.float64).sum()
     is_draft = good.row.ids[good.kept] == draft
-    if np.any(rules.coin(good.row, ACCEPTANCE) * q[is_draft] < p[is_draft]):
+    # A kept token's p is above 0, even where float64 cannot hold it.
+    if np.any(is_draft & ((q == 0) | (rules.coin(good.row, ACCEPTANCE) * q < p))):
         return True, draft
     residual = np.maximum(p - q, 0)
     return False, winner(good, residual if residual.any() else p, VERIFYING_RACE)
