@@ -58,6 +58,18 @@ def test_logits_and_several_draws(run):
     assert run(PROBS[0, 0], *options.split())[1] == [" ".join(map(str, tokens))]
 
 
+@pytest.mark.parametrize(
+    "name", ["top_n_sigma", "typical_p", "epsilon_cutoff", "eta_cutoff", "xtc_probability"]
+)
+def test_research_filter(name, run):
+    row, settings = [0.5, 0.3, 0.15, 0.05], {"seed": 1, "step": 0, "n": 50}
+    value = 1 if name == "xtc_probability" else 0.2
+    tokens = tokendraw.sample(row, **settings, **{name: value}).tolist()
+    assert tokens != tokendraw.sample(row, **settings).tolist()
+    options = f"--seed 1 --n 50 --{name.replace('_', '-')} {value}"
+    assert run(np.array(row), *options.split())[1] == [" ".join(map(str, tokens))]
+
+
 def test_no_rows(run):
     assert run(np.ones((0, 5))) == (0, [], "")
 

@@ -216,3 +216,12 @@ def test_what_is_written_must_be_on_the_device(cuda):
     host_array = np.zeros(2, np.int64)
     assert_refused(cuda, EITHER, "out", out=host_array, on_host=["out"])
     assert_refused(cuda, EITHER, "step", step=host_array, advance=True, on_host=["step"])
+
+
+@pytest.mark.parametrize(
+    ("settings", "way_out"),
+    [({"seed": np.random.RandomState(0)}, "Generator"), ({"dry_breakers": {1, 2}}, "a list")],
+)
+def test_an_object_of_another_kind_is_told_what_to_be(settings, way_out):
+    with pytest.raises(TypeError, match=way_out):
+        tokendraw.sample_logits([0.0, 1.0], **settings)

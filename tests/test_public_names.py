@@ -8,6 +8,7 @@ import pkgutil
 import pytest
 
 import tokendraw
+from processes import run_python
 
 # Parameters as in a signature. Those after the * may stand in any order.
 EDIT = (
@@ -150,3 +151,8 @@ def test_results_and_warnings():
     assert tokendraw.Verified._fields == ("tokens", "count")
     assert tokendraw.SeedReuseWarning.__bases__ == (UserWarning,)
     assert tokendraw.BadRowWarning.__bases__ == (RuntimeWarning,)
+
+
+def test_a_module_is_imported_when_it_is_first_named():
+    source = "import tokendraw; print(tokendraw.flashinfer.softmax([[0.0, 0.0]]).tolist())"
+    assert run_python(source).stdout.strip() == "[[0.5, 0.5]]"

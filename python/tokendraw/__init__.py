@@ -37,12 +37,16 @@ __all__ = [
 ]
 
 if _typing.TYPE_CHECKING:
+    from . import distributed as distributed
+    from . import flashinfer as flashinfer
     from . import reference as reference
+    from . import torch as torch
+    from . import transformers as transformers
 else:
 
     def __getattr__(name):
-        if name == "reference":
-            return _importlib.import_module(".reference", __name__)
+        if name in ("distributed", "flashinfer", "reference", "torch", "transformers"):
+            return _importlib.import_module(f".{name}", __name__)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

@@ -74,6 +74,11 @@ def seed(value: object, draw: bool) -> object:
         return np.array(bits, np.uint64).reshape(items.shape)
     if isinstance(value, np.random.Generator):
         return int(value.integers(2**64, dtype=np.uint64)) if draw else 0
+    if isinstance(value, (str, bytes, np.random.RandomState, np.random.SeedSequence)):
+        raise TypeError(
+            f"seed is {reprlib.repr(value)}; pass an integer, one for each row, "
+            "a numpy.random.Generator or a TorchRNG"
+        )
     return value
 
 
@@ -92,6 +97,8 @@ def _integer(name: str, item: object) -> int:
 
 def token_lists(name: str, value: object) -> object:
     """Nested lists of ids, with -1 at the end of the short rows. Anything else passes through."""
+    if isinstance(value, (set, frozenset, str)):
+        raise TypeError(f"{name} is {reprlib.repr(value)}; pass a list or an array of token ids")
     if not isinstance(value, (list, tuple, range)):
         return value
     if value and _is_row(value[0]):
