@@ -1,0 +1,24 @@
+"""Checks a few random problems on the back ends named, as in: few_problems.py neon scalar
+
+This is for an emulator, under which pytest takes longer to collect test_random.py than these run.
+"""
+
+import itertools
+import sys
+
+from backends import BACKENDS
+from random_problems import random_problem, research_problem, verify_problem
+
+MAKERS = (random_problem, research_problem, verify_problem)
+LENGTHS = (65, 2049, 5000)
+SEEDS = range(6)  # enough to meet every filter and edit
+
+if __name__ == "__main__":
+    by_name = {backend.name: backend for backend in BACKENDS}
+    cases = list(itertools.product(MAKERS, LENGTHS, SEEDS))
+    for make, length, seed in cases:
+        problem = make(length, seed)
+        for name in sys.argv[1:]:
+            with by_name[name].forced():
+                problem.check(by_name[name])
+    print(f"{len(cases)} random problems passed on {' and '.join(sys.argv[1:])}")
