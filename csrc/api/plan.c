@@ -289,9 +289,11 @@ void td_lay_out(td_plan *plan, size_t near_limit, uint32_t far) {
         round_up(td_count_groups(plan->vocab_offset, (uint32_t)plan->input.length), TD_GROUP);
     const size_t columns = (size_t)plan->input.length;
     const size_t patches = TD_MIN((size_t)(plan->remembered + plan->bias_ids.length), columns);
+    /* It is also borrowed for buckets, and for a bit for each entry of the history. */
+    const size_t queue = TD_MAX(TD_MAX(groups, TD_BINS), round_up(plan->remembered, 64) / 32);
     const size_t sizes[TD_PIECE_COUNT] = {
         [TD_PIECE_LIST] = plan->list_size * (sizeof(int64_t) + sizeof(double)),
-        [TD_PIECE_QUEUE] = TD_MAX(groups, TD_BINS) * sizeof(uint32_t),
+        [TD_PIECE_QUEUE] = queue * sizeof(uint32_t),
         [TD_PIECE_MAX] = groups * sizeof(float),
         [TD_PIECE_MASS] = groups * sizeof(float),
         [TD_PIECE_BOUND] = groups * sizeof(float),

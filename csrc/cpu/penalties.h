@@ -44,11 +44,11 @@ TD_APART void td_patch_best(const td_plan *plan, td_row *row) {
     td_window windows[2];
     td_penalty_windows(row, windows);
     const td_window window = windows[0], drafts = windows[1];
-    if (window.start == window.end || (window.end - window.start) / TD_SPAN >= 2 * row->list_size)
+    if (window.start == window.end)
         return;
     const float floor =
         td_partition_floor(row, (uint32_t)TD_MIN(k + k / 2 + 16, TD_PARTITIONS * 7 / 8));
-    td_bits *sifted = (td_bits *)td_list(row);
+    td_bits *sifted = (td_bits *)row->queue;
     if (window.ids.type == TD_INT64)
         td_sift_window(row, window, TD_INT64, floor, sifted);
     else
