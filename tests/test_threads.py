@@ -13,6 +13,7 @@ from compare import bits
 from processes import run_python
 from rows import make_rows
 from test_gpu_graphs import captured
+from tokendraw import _torch_seed
 
 LOGITS = make_rows((37, 30_011), "broad")
 SETTINGS = {
@@ -91,6 +92,44 @@ def test_threads_that_share_torchs_noise_each_get_a_part_of_it(stream):
     in_turn = [tokendraw.sample(probs, seed=alone).tolist() for _ in range(80)]
     assert sorted(tokens for own in drawn for tokens in own) == sorted(in_turn)
     assert shared.offset == alone.offset
+
+
+def test_call_that_raises_leaves_alone_the_noise_that_others_took_meanwhile(monkeypatch):
+    rng, restore = tokendraw.TorchRNG(0), _torch_seed.restore
+
+    def restore_after_another_call(*arguments):
+        tokendraw.sample([1, 1, 1], seed=rng)
+        restore(*arguments)
+
+    monkeypatch.setattr(_torch_seed, "restore", restore_after_another_call)
+    with pytest.raises(ValueError, match="bad row"):
+        tokendraw.sample([0, 0], seed=rng)
+    assert rng.offset == 5
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="this system cannot fork")
+def test_fork_while_another_thread_takes_torchs_noise():
+    script = """
+        import os, signal, threading, time
+        import tokendraw
+        from tokendraw import _twister
+
+        rng, take, taking = tokendraw.TorchRNG(0), _twister.take, threading.Event()
+
+        def take_slowly(*arguments):
+            taking.set()
+            time.sleep(0.2)
+            return take(*arguments)
+
+        _twister.take = take_slowly
+        threading.Thread(target=tokendraw.sample, args=([1, 1], 0, 1, rng)).start()
+        taking.wait()
+        if (child := os.fork()) == 0:
+            signal.alarm(10)
+            os._exit(int(tokendraw.sample([1, 0], seed=rng)))
+        assert os.waitpid(child, 0)[1] == 0
+    """
+    run_python(script)
 
 
 @pytest.mark.gpu

@@ -5,8 +5,8 @@
 1
 
 `sample` and `sample_logits` draw, `filter_probs` and `filter_logits` show what they draw from, and
-`Sampler` holds the settings of a loop. `verify` checks speculative drafts, and `TorchRNG` is torch's
-noise as a seed. `tokendraw.reference` has the same rules in plain NumPy.
+`Sampler` holds the settings of a loop. `verify` checks speculative drafts, and `TorchRNG` is
+torch's noise as a seed. `tokendraw.reference` has the same rules in plain NumPy.
 """
 
 import importlib as _importlib

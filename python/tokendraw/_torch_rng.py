@@ -1,9 +1,8 @@
 """torch's own noise as a seed: the stream, and what a call takes from it."""
 
-import threading
 from typing import Any
 
-from . import _convert, _twister
+from . import _convert, _locks, _twister
 
 PICKLE_FORMAT = 1
 BLOCK_THREADS = 256  # of the kernel with which torch fills a tensor
@@ -41,7 +40,7 @@ class TorchRNG:
         self._sm_count = _size("sm_count", sm_count, 1, 2**15)
         self._threads_per_sm = _size("threads_per_sm", threads_per_sm, BLOCK_THREADS, 2**15)
         self._vocab_size = _size("vocab_size", vocab_size, 1, 2**31)
-        self._lock = threading.Lock()
+        self._lock = _locks.new()
         self._offset = 0
         self._twister: _twister.State | None = None  # at `_offset`; made when it is first needed
 

@@ -2,16 +2,15 @@
 
 import functools
 import sys
-import threading
 from typing import Any
 
 import numpy as np
 
-from . import _native, _twister
+from . import _locks, _native, _twister
 from ._torch_rng import BLOCK_THREADS, TorchRNG
 
 HOST = -1
-GENERATOR_LOCK = threading.Lock()
+GENERATOR_LOCK = _locks.new()
 
 # The start of what a CPU generator's get_state() gives.
 CPU_STATE = np.dtype(
@@ -65,14 +64,18 @@ def take(seed: Any, rows: int, columns: int, end: int, partial: bool, device: in
         return _take_own(seed, rows, vocab, device) if own else _take_torch(seed, rows, vocab)
 
 
-def restore(seed: Any, before: Any) -> None:
-    """Undoes `take`, for a call that raised."""
-    if isinstance(seed, TorchRNG):
-        seed._offset, seed._twister = before
-    elif isinstance(before, int):
-        seed.set_offset(before)
-    else:
-        seed.set_state(before)
+def restore(seed: Any, move: tuple[Any, Any]) -> None:
+    """Undoes `take`, for a call that raised, unless another thread has taken noise since."""
+    before, after = move
+    with seed._lock if isinstance(seed, TorchRNG) else GENERATOR_LOCK:
+        if isinstance(seed, TorchRNG):
+            if seed._offset == after:
+                seed._offset, seed._twister = before
+        elif isinstance(before, int):
+            if seed.get_offset() == after:
+                seed.set_offset(before)
+        elif seed.get_state().equal(after):
+            seed.set_state(before)
 
 
 def _take_own(rng: TorchRNG, rows: int, vocab: int, device: int) -> Taken:
@@ -82,10 +85,10 @@ def _take_own(rng: TorchRNG, rows: int, vocab: int, device: int) -> Taken:
             state or _twister.seeded(rng._seed, 2 * offset), 2 * rows * vocab
         )
         rng._offset += rows * vocab
-        return vocab, 0, 0, 0, words, before
+        return vocab, 0, 0, 0, words, (before, rng._offset)
     most = _most_threads(device, rng._sm_count, rng._threads_per_sm)
     threads, rng._offset = _launch(rows * vocab, most, offset)
-    return vocab, rng._seed, offset, threads, None, before
+    return vocab, rng._seed, offset, threads, None, (before, rng._offset)
 
 
 def _take_torch(generator: Any, rows: int, vocab: int) -> Taken:
@@ -95,7 +98,7 @@ def _take_torch(generator: Any, rows: int, vocab: int) -> Taken:
         index = sys.modules["torch"].cuda.current_device() if device.index is None else device.index
         threads, after = _launch(rows * vocab, _most_threads(index, None, None), offset)
         generator.set_offset(after)
-        return vocab, generator.initial_seed(), offset, threads, None, offset
+        return vocab, generator.initial_seed(), offset, threads, None, (offset, after)
     if device.type != "cpu":
         raise ValueError(f"seed is a generator on {device}; pass one on the CPU or a CUDA device")
     before = generator.get_state()
@@ -106,7 +109,7 @@ def _take_torch(generator: Any, rows: int, vocab: int) -> Taken:
     fields["words"], fields["next"] = state
     fields["left"] = _twister.WORDS + 1 - state.used
     generator.set_state(changed)
-    return vocab, 0, 0, 0, words, before
+    return vocab, 0, 0, 0, words, (before, generator.get_state())
 
 
 def _launch(elements: int, most_threads: int, offset: int) -> tuple[int, int]:

@@ -4,17 +4,17 @@ An offset has 64 bits and a step 32, so the offset goes into the seed, and the s
 """
 
 import sys
-import threading
 from numbers import Integral
 from typing import Any
 
+from .. import _locks
 from .._torch_seed import default_generator
 from . import _arrays
 
 # Odd, so that one seed's offsets all differ; large, so that nearby seeds and offsets never meet.
 OFFSET_STRIDE = 0x61C8864680B583EB
 
-_generator_lock = threading.Lock()
+_generator_lock = _locks.new()
 
 
 def keywords(

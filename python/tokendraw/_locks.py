@@ -1,0 +1,21 @@
+"""Locks that a forked child finds free, since the threads that held them are not copied."""
+
+import os
+import threading
+import weakref
+
+_locks: "weakref.WeakSet[threading.Lock]" = weakref.WeakSet()
+
+
+def new() -> threading.Lock:
+    _locks.add(lock := threading.Lock())
+    return lock
+
+
+def _release_all() -> None:
+    for lock in _locks:
+        if lock.locked():
+            lock.release()
+
+
+os.register_at_fork(after_in_child=_release_all)
