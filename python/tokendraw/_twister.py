@@ -1,11 +1,15 @@
 """The state of an MT19937, which is torch's generator on the CPU."""
 
-from typing import Any, NamedTuple
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from . import _native
+
+if TYPE_CHECKING:  # it is slow to import from NumPy 1
+    from numpy.typing import NDArray
 
 WORDS = 624
 SKIP_AT_ONCE = 2**20
