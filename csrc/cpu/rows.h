@@ -78,7 +78,8 @@ TD_INLINE bool td_run_each(const td_plan *plan, char *workspace, uint32_t start,
     td_attach(plan, &row, workspace, NULL);
     for (uint32_t number = start; number < end; number++) {
         /* A sequence ends at a rejected draft, whose position `row` then goes on holding. */
-        if (plan->verify && number % plan->rows[0] && !td_accepted(plan, row.index))
+        if (plan->verify && number > start && number % plan->rows[0] &&
+            !td_accepted(plan, row.index))
             continue;
         td_open(plan, number, &row);
         row.weighed &= !row.logits; /* td_guess_nucleus stands in for their masses */

@@ -19,7 +19,8 @@ int64_t tdpy_plan_parts(request *r) {
         const bool positions = axis >= r->outer; /* which always have row axis 0 to themselves */
         if (size == 1 && !positions)
             continue;
-        if (used > r->lead - r->outer && continues(r, axis, innermost[used - 1], sizes[used - 1])) {
+        if (used > (r->outer < r->lead) &&
+            continues(r, axis, innermost[used - 1], sizes[used - 1])) {
             sizes[used - 1] *= size;
         } else if (used < TD_ROW_AXES) {
             innermost[used] = axis;
