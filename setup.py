@@ -1,6 +1,6 @@
 """Builds tokendraw._native, with CUDA where nvcc is found.
 
-TOKENDRAW_CUDA_ARCHS lists the GPUs to compile for, as in "80 90", or is "none" for a CPU build.
+TOKENDRAW_CUDA_ARCHS lists the GPUs to compile for, as in "80 90", or is "all" or "none".
 cuda/archs.sh says what the default is.
 """
 

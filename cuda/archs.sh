@@ -1,19 +1,24 @@
 # Prints nvcc's flags for a list of GPUs, for the Makefile and setup.py: sh archs.sh nvcc "80 90"
-# An empty list stands for the oldest of each generation from sm_75 on, whose code the rest of that
-# generation runs too. PTX is always added, and serves newer GPUs and sm_110, which is on Arm boards.
+# "all" stands for the oldest of each generation from sm_75 on, whose code the rest of that generation
+# runs too. Each takes over a minute, so an empty list leaves out those after sm_90 that this machine
+# does not have. PTX is always added, and serves newer GPUs and sm_110, which is on Arm boards.
 set -eu
 nvcc=$1 wanted=$2
 
-case $wanted in *[!0-9\ ,\;]*)
-    echo "TOKENDRAW_CUDA_ARCHS is '$wanted'; give \"none\", or as in \"80 90\"" >&2
+case ${wanted#all} in *[!0-9\ ,\;]*)
+    echo "TOKENDRAW_CUDA_ARCHS is '$wanted'; give \"all\", \"none\", or as in \"80 90\"" >&2
     exit 1
 esac
 
 archs=$(echo "$wanted" | grep -o '[0-9][0-9]*' | sort -nu)
 if [ -z "$archs" ]; then
     known=$("$nvcc" --list-gpu-arch)
+    own=$(nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null | cut -d. -f1)
     archs=$(echo "$known" | tr -cd '0-9\n' | sort -n |
         awk '$1 >= 75 && $1 != 110 && !seen[int($1 / 10)]++')
+    [ "$wanted" = all ] || archs=$(for arch in $archs; do
+        if [ "$arch" -le 90 ] || echo "$own" | grep -qx $((arch / 10)); then echo "$arch"; fi
+    done)
 fi
 
 # The kernel uses nothing newer than sm_90 has, so the GPUs from there on share one PTX.
