@@ -31,7 +31,7 @@ def archs_sh(directory, wanted, gpus):
     ],
 )
 def test_code_that_is_built(wanted, gpus, code, tmp_path):
-    assert re.findall(r"code=(\w+)", archs_sh(tmp_path, wanted, gpus).stdout) == code.split()
+    assert re.findall(r",code=(\w+)", archs_sh(tmp_path, wanted, gpus).stdout) == code.split()
 
 
 def test_another_word_is_refused(tmp_path):
