@@ -28,14 +28,6 @@ struct td_grid {
     bool times_aside; /* the first warp can find the groups' arrivals while the row streams */
 };
 
-/* Apart, since synccheck takes a warp that has applied patches for divergent at the kernel's own
- * barriers. */
-TD_APART bool td_finish_patched(td_row *row, bool top_k) {
-    td_patch_row(row);
-    return top_k ? td_quick_top_k<false>(row->plan, row, false)
-                 : td_quick_race<false>(row->plan, row);
-}
-
 /* Each function below comes twice. That for a `plain` call has no feature to ask about, which keeps
  * its code short and its values in registers. See is_plain in launch.cu. */
 
@@ -47,8 +39,13 @@ template <bool plain> TD_INLINE bool td_finish_quickly(const td_plan *plan, td_r
         return false;
     const bool patched = !plain && td_needs_patches(plan, row);
     const bool penalise_later = patched && top_k && td_penalties_can_wait(plan, row);
-    if (patched && !penalise_later)
-        return td_finish_patched(row, top_k);
+    if (patched && !penalise_later) {
+        td_patch_row(row);
+        /* Not inlined, since synccheck takes a warp that has applied patches for divergent at the
+         * barriers of the top-k that is. */
+        if (top_k)
+            return td_has_room_for_medium_k(row) && td_quick_medium_k(row, false);
+    }
     return top_k ? td_quick_top_k<plain>(plan, row, penalise_later)
                  : td_quick_race<plain>(plan, row);
 }

@@ -21,9 +21,13 @@ template <int sets_, uint32_t most_k, uint32_t places_, uint32_t gathered_> stru
 typedef td_quick_size<TD_PARTITIONS, TD_FEW_BEST, 128, 384> td_small_k;
 typedef td_quick_size<4 * TD_PARTITIONS, 256, 320, 640> td_medium_k;
 
+TD_INLINE bool td_has_room_for_medium_k(const td_row *row) {
+    return row->list_size >= 3 * td_medium_k::places;
+}
+
 TD_INLINE bool td_has_quick_top_k(const td_plan *plan, const td_row *row) {
     const td_settings *settings = &row->settings;
-    const int64_t most = row->list_size >= 3 * td_medium_k::places ? td_medium_k::k : td_small_k::k;
+    const int64_t most = td_has_room_for_medium_k(row) ? td_medium_k::k : td_small_k::k;
     return row->greedy || (settings->top_k > 0 && settings->top_k <= most &&
                            (plan->order != TD_JOINT || settings->top_p >= 1));
 }
