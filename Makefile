@@ -14,6 +14,9 @@ ifneq ($(nvcc),)
 archs := $(or $(shell sh cuda/archs.sh $(nvcc) '$(TOKENDRAW_CUDA_ARCHS)'),$(error no GPU to build for))
 sources += $(sort $(wildcard cuda/*.cu))
 compile.cu := $(nvcc) $(call flags,cuda/flags.txt) $(archs)
+else ifneq ($(CUDA_HOME),)
+$(error CUDA_HOME is $(CUDA_HOME), which has no bin/nvcc; correct it, or set \
+	TOKENDRAW_CUDA_ARCHS=none to build for the CPU only)
 else ifneq ($(TOKENDRAW_CUDA_ARCHS),)
 $(error TOKENDRAW_CUDA_ARCHS is set, but nvcc is not found; set CUDA_HOME)
 else

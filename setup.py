@@ -24,9 +24,20 @@ def flags(directory):
 
 
 def find_nvcc():
-    toolkit = os.environ.get("CUDA_HOME")
-    found = shutil.which("nvcc", path=toolkit and os.path.join(toolkit, "bin"))
+    home = os.environ.get("CUDA_HOME")
+    found = shutil.which("nvcc", path=os.path.join(home, "bin") if home else None)
+    if home and not found:
+        raise CompileError(
+            f"CUDA_HOME is {home}, which has no bin/nvcc; correct it, or set "
+            "TOKENDRAW_CUDA_ARCHS=none to build for the CPU only"
+        )
     return found and Path(found).resolve()
+
+
+def toolkit_directories(nvcc, *names):
+    """NVIDIA's installer links these into the toolkit's top. conda leaves them under targets/."""
+    toolkit = nvcc.parent.parent
+    return [str(root / name) for root in (toolkit, *toolkit.glob("targets/*")) for name in names]
 
 
 def arch_flags(nvcc, wanted):
@@ -65,12 +76,12 @@ class BuildNative(build_ext):
         binding += [f"-isystem{path}" for path in (*self.include_dirs, numpy.get_include())]
         jobs, libraries, library_dirs = [], ["m", "pthread"], []
         if nvcc:
-            toolkit = nvcc.parent.parent
+            headers = [f"-isystem{path}" for path in toolkit_directories(nvcc, "include")]
             kernels = [str(nvcc), *flags("cuda"), *arch_flags(nvcc, wanted)]
             jobs += [(path, kernels) for path in sources("cuda/*.cu")]
-            jobs += [(Path("cuda/runtime.c"), [*cc, f"-isystem{toolkit / 'include'}"])]
+            jobs += [(Path("cuda/runtime.c"), [*cc, *headers])]
             libraries = ["cudart_static", "dl", "rt", *libraries]
-            library_dirs = [str(toolkit / "lib64"), str(toolkit / "lib")]
+            library_dirs = toolkit_directories(nvcc, "lib64", "lib")
         else:
             reason = "as asked" if wanted else "since nvcc is not found"
             print(f"tokendraw: building for the CPU only, {reason}", file=sys.stderr)

@@ -13,12 +13,16 @@ esac
 archs=$(echo "$wanted" | grep -o '[0-9][0-9]*' | sort -nu)
 if [ -z "$archs" ]; then
     known=$("$nvcc" --list-gpu-arch)
-    own=$(nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null | cut -d. -f1)
+    own=$(nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null | tr -d .)
     archs=$(echo "$known" | tr -cd '0-9\n' | sort -n |
         awk '$1 >= 75 && $1 != 110 && !seen[int($1 / 10)]++')
     [ "$wanted" = all ] || archs=$(for arch in $archs; do
-        if [ "$arch" -le 90 ] || echo "$own" | grep -qx $((arch / 10)); then echo "$arch"; fi
+        if [ "$arch" -le 90 ] || echo "$own" | grep -qx "$((arch / 10))."; then echo "$arch"; fi
     done)
+    # Orin, on Arm boards, runs no other GPU's code and is too old for the PTX.
+    if [ "$(uname -m)" = aarch64 ] || echo "$own" | grep -qx 87; then
+        archs=$(printf '%s\n' $archs 87 | sort -n)
+    fi
 fi
 
 # The kernel uses nothing newer than sm_90 has, so the GPUs from there on share one PTX.

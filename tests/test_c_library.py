@@ -70,7 +70,9 @@ def with_cuda(library):
         pytest.skip("the archive has no CUDA; name one that has in TOKENDRAW_TEST_LIBRARY")
     home = os.environ.get("CUDA_HOME")
     toolkit = Path(installed("nvcc", home and f"{home}/bin")).resolve().parents[1]
-    places = [f"-isystem{toolkit}/include", f"-L{toolkit}/lib64", f"-L{toolkit}/lib"]
+    places = []
+    for root in (toolkit, *toolkit.glob("targets/*")):
+        places += [f"-isystem{root}/include", f"-L{root}/lib64", f"-L{root}/lib"]
     return [*places, "-lcudart_static", "-ldl", "-lrt", "-lpthread"]
 
 
