@@ -106,6 +106,22 @@ def test_which_temperature_a_filter_sees(settings, kept, backend):
     assert_keeps(backend, kept, logits=np.log(FOUR), temperature=0.5, **settings)
 
 
+@pytest.mark.parametrize("mask", [-1e4, -65504, -1e9, np.finfo(np.float32).min])
+@pytest.mark.parametrize("shift", [0, 1000])
+def test_sigma_takes_a_finite_mask_for_a_ban(mask, shift, backend):
+    logits = np.random.default_rng(0).normal(shift, 2, 1000).astype(np.float32)
+    real = logits[10:].astype(np.float64)
+    kept = 10 + np.flatnonzero(real >= real.max() - real.std())
+    logits[:10] = mask
+    assert 1 < len(kept) < 100
+    assert_keeps(backend, set(kept.tolist()), logits=logits, top_n_sigma=1)
+
+
+@pytest.mark.parametrize(("last", "kept"), [(-8191, {0, 1}), (-8191.001, {0})])
+def test_sigma_counts_values_down_to_8192_below_the_best(last, kept, backend):
+    assert_keeps(backend, kept, logits=[1, 0, last], top_n_sigma=1)
+
+
 def test_sigma_sees_the_edited_candidates(backend):
     logits, mask = np.float32([0, 0, 0, 0, -50, -np.inf]), np.arange(6) != 4
     bias = dict(enumerate(np.log(FOUR)))

@@ -7,13 +7,16 @@
 #include "core/race.h"
 #include "core/typical.h"
 
+#define TD_SIGMA_DEPTH 0x1p13 /* a value further below the best is a mask, and no part of sd */
+
 TD_INLINE td_scale td_filter_scale(const td_row *row, td_kept kept) {
     return td_make_scale(row->logits, kept.max, td_filter_temperature(row->plan, &row->settings));
 }
 
 TD_APART td_kept td_apply_sigma(td_row *row, td_kept kept) {
     const td_scale scale = td_make_scale(row->logits, kept.max, 1);
-    const double deviation = td_deviation(row, kept.range, scale);
+    const td_range unmasked = {td_log_weight_floor(scale, -TD_SIGMA_DEPTH), INT64_MAX};
+    const double deviation = td_deviation(row, td_meet(kept.range, unmasked), scale);
     const double reach = deviation > 0 ? row->settings.top_n_sigma * deviation / TD_SLACK : 0;
     return td_keep_from(row, kept, td_log_weight_floor(scale, -reach));
 }

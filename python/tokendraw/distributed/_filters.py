@@ -9,7 +9,7 @@ from collections.abc import Callable
 import torch
 
 from .. import _native
-from ..reference._filters import FILTERS, FILTERS_THAT_KEEP_TIES, TYPICAL_MARGIN
+from ..reference._filters import FILTERS, FILTERS_THAT_KEEP_TIES, SIGMA_DEPTH, TYPICAL_MARGIN
 from ..reference._rules import SLACK
 from . import _keys
 from ._ranks import UNREACHED, Ordering, Ranks
@@ -60,9 +60,10 @@ class Kept:
 
 
 def _sigma(kept: Kept, n: torch.Tensor) -> None:
-    count = kept.ranks.sum(kept.mask)
-    mean = kept.ranks.sum(kept.only(kept.below)) / count
-    sd = (kept.ranks.sum(kept.only((kept.below - mean) ** 2)) / count).sqrt()
+    near = kept.mask & (kept.below <= SIGMA_DEPTH)
+    count = kept.ranks.sum(near)
+    mean = kept.ranks.sum(torch.where(near, kept.below, 0.0)) / count
+    sd = (kept.ranks.sum(torch.where(near, (kept.below - mean) ** 2, 0.0)) / count).sqrt()
     kept.cut("sigma", n > 0, (kept.below == 0) | (kept.below * SLACK <= n * sd))
 
 

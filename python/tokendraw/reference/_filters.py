@@ -8,6 +8,7 @@ import numpy as np
 from ._rules import SLACK, XTC_COIN, Doubles, Integers, Row, Singles, coin, log_weights, weights
 
 TYPICAL_MARGIN = 2.0**-20
+SIGMA_DEPTH = 2.0**13
 
 LAST = ("epsilon", "eta", "xtc")
 FILTERS = {
@@ -90,7 +91,8 @@ def passing(name: str, row: Row, kept: Kept, everything: Kept) -> int | None:
     if name == "sigma" and row.top_n_sigma > 0:
         x = log_weights(row, kept.values, 1.0)
         below = x[0] - x
-        passes = (below == 0) | (below * SLACK <= row.top_n_sigma * below.std())
+        sd = below[below <= SIGMA_DEPTH].std()
+        passes = (below == 0) | (below * SLACK <= row.top_n_sigma * sd)
     elif name == "top-p" and row.top_p < 1:
         z = (everything if row.order == "joint" else kept).w.sum()
         passes = weight_before(kept.w) < row.top_p * SLACK * z
