@@ -156,8 +156,8 @@ TD_INLINE uint32_t td_atomic_fill(uint32_t *word, uint32_t value) {
     return atomicCAS(word, 0, value);
 }
 
-TD_INLINE void td_atomic_or(uint32_t *word, uint32_t bits) {
-    atomicOr(word, bits);
+TD_INLINE uint32_t td_atomic_or(uint32_t *word, uint32_t bits) {
+    return atomicOr(word, bits);
 }
 
 TD_INLINE void td_atomic_max(uint32_t *word, uint32_t value) {

@@ -61,6 +61,22 @@ def test_id_listed_twice_is_harmless(backend):
 
 
 @pytest.mark.parametrize(
+    ("edit", "value"),
+    [
+        ({"bias": {5: -np.inf}}, -np.inf),
+        ({"history": [5], "no_repeat_ngram_size": 1}, -np.inf),
+        ({"history": [5], "presence_penalty": 3}, -2),
+    ],
+)
+def test_an_edit_reaches_each_column_of_an_id_listed_twice(edit, value, backend):
+    ids = np.arange(300) + 10
+    ids[[0, 100, 299]] = 5
+    edited = backend.filter_logits([1] * 300, ids=ids, **edit)
+    assert edited.tolist() == np.where(ids == 5, value, 1).tolist()
+    assert backend.sample_logits([1] * 300, ids=ids, temperature=0, **edit) == 11
+
+
+@pytest.mark.parametrize(
     "columns",
     [{"vocab_offset": 2**31 - 2}, {"ids": np.int32([0, 2**31 - 1])}],
     ids=["shard", "ids"],

@@ -110,9 +110,23 @@ def test_forms_of_bias(bias, edited, backend):
     assert backend.filter_logits(ZEROS, bias=bias).tolist() == edited
 
 
-def test_bias_id_listed_twice_is_harmless(backend):
-    filtered = backend.filter_logits([0, 0, 0], bias=(np.array([1, 2, 1]), np.float32([4, 5, 6])))
-    assert filtered.tolist() in ([0, 4, 5], [0, 6, 5])
+@pytest.mark.parametrize(
+    ("values", "total"),
+    [
+        ([4, 6, 1], 11),
+        ([-INF, 1, 1], -INF),
+        ([1, 1, -INF], -INF),
+        ([2**24, 1, 1], 2**24),  # each addition rounds
+        ([1, 1, 2**24], 2**24 + 2),
+    ],
+)
+@pytest.mark.parametrize("apart", [1, 700])
+def test_biases_of_one_id_add_up_in_their_order(values, total, apart, backend):
+    ids, biases = np.arange(3 * apart + 1) + 2, np.full(3 * apart + 1, 5, np.float32)
+    ids[:-1:apart], biases[:-1:apart] = 1, values
+    edited = np.zeros(3000)
+    edited[ids], edited[1] = 5, total
+    assert backend.filter_logits([0] * 3000, bias=(ids, biases)).tolist() == edited.tolist()
 
 
 @pytest.mark.parametrize("length", [4, 5000])

@@ -22,6 +22,15 @@ TD_INLINE uint64_t td_touched_in(const td_patches *patches, uint32_t g) {
     return td_load_bits((const char *)&patches->touched[2 * g], 8);
 }
 
+TD_INLINE bool td_is_touched(const td_patches *patches, uint32_t slot) {
+    return patches->touched[slot / 32] >> slot % 32 & 1;
+}
+
+/* For a row that is being patched. */
+TD_INLINE bool td_has_twins(const td_row *row) {
+    return row->ids.data && row->patches.twins.cells;
+}
+
 /* The number of a touched slot's patch. */
 TD_INLINE uint32_t td_patch_at(const td_patches *patches, uint32_t slot) {
     const uint32_t g = slot / TD_GROUP;

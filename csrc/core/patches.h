@@ -19,20 +19,24 @@ typedef struct td_patcher {
     bool lazy;
 } td_patcher;
 
-/* Of an id that is listed twice, the last column counts. */
-TD_APART td_table td_index_ids(const td_row *row) {
-    const td_table table = {row->cells, (uint32_t)(td_table_cells(row->count) - 1)};
+/* Maps each id to 1 more than one of its columns. */
+TD_APART td_table td_index_ids(td_row *row) {
+    const td_table table = {row->cells, (uint32_t)(td_table_cells(row->count) - 1)}, none = {0, 0};
+    bool twice = false;
     td_clear_table(table);
     TD_SHARE (column, row->count) {
         int64_t id = td_listed_id(row, column);
         if (td_is_token_id(id))
-            td_atomic_max(&td_claim_cell(table, (uint32_t)id)->word, column + 1);
+            twice |= td_atomic_fill(&td_claim_cell(table, (uint32_t)id)->word, column + 1) != 0;
     }
+    twice = td_team_max(twice);
+    if (td_leads())
+        row->patches.twins = twice ? table : none;
     return table;
 }
 
-TD_INLINE td_patcher td_start_patches(const td_row *row) {
-    const bool lazy = !row->weighed && !row->bias.data && !row->plan->bias_ids.length &&
+TD_INLINE td_patcher td_start_patches(td_row *row) {
+    const bool lazy = !row->weighed && !row->bias.data && !row->ids.data && !row->plan->bias_ids.length &&
                       td_penalties_lower(&row->settings);
     td_patcher to = {row->patches, row->summary, row->input, {NULL, 0}, row->first_id + row->skew,
                      row->skew,    row->count,   lazy};
@@ -72,7 +76,7 @@ TD_INLINE void td_touch(const td_patcher *to, int64_t id) {
  * or thread may have changed it. */
 TD_INLINE uint32_t td_patch_named(const td_patcher *to, int64_t id) {
     const uint32_t slot = td_slot_named(to, id);
-    if (slot == TD_NO_SLOT || !(to->patches.touched[slot / 32] >> slot % 32 & 1))
+    if (slot == TD_NO_SLOT || !td_is_touched(&to->patches, slot))
         return TD_NO_SLOT;
     return td_patch_at(&to->patches, slot);
 }
@@ -118,18 +122,40 @@ TD_INLINE void td_mend_summary(td_row *row, bool lazy, td_summary to, td_stretch
     const td_summariser how = td_make_summariser(row, to);
     for (uint32_t g = groups.start + td_member() / TD_PARTS; g < groups.end;
          g += td_members() / TD_PARTS) {
-        if (td_touched_in(&row->patches, g))
+        if (td_touched_in(&row->patches, g) || td_has_twins(row))
             td_summarise_group(row, how, g);
     }
     td_team_sync();
 }
 
-TD_INLINE void td_add_bias(const td_patcher *to, int64_t id, const td_view *values, uint32_t at) {
-    const uint32_t patch = td_patch_named(to, id);
-    if (patch == TD_NO_SLOT)
-        return;
-    td_atomic_or(&to->patches.marks[patch], TD_BIASED);
-    td_atomic_store(&to->patches.biases[patch], td_load_float(td_item(values, at), values->type));
+/* The biases of an id that is listed twice add up in the order of the list, so each patch falls to
+ * one member, which walks the whole list. */
+TD_APART void td_add_up_biases(td_patcher to, td_view ids, td_view values, uint32_t n) {
+    TD_SHARE (i, n) {
+        const uint32_t patch = td_patch_named(&to, td_id_at(&ids, i));
+        if (patch != TD_NO_SLOT)
+            td_atomic_store(&to.patches.biases[patch], -0.0f);
+    }
+    td_team_sync();
+    for (uint32_t i = 0; i < n; i++) {
+        const uint32_t patch = td_patch_named(&to, td_id_at(&ids, i));
+        if (patch != TD_NO_SLOT && patch % td_members() == td_member())
+            to.patches.biases[patch] += td_load_float(td_item(&values, i), values.type);
+    }
+}
+
+/* Ends with no sync. */
+TD_INLINE void td_fill_biases(const td_patcher *to, td_view ids, td_view values, uint32_t n) {
+    bool twice = false;
+    TD_SHARE (i, n) {
+        const uint32_t patch = td_patch_named(to, td_id_at(&ids, i));
+        if (patch == TD_NO_SLOT)
+            continue;
+        twice |= (td_atomic_or(&to->patches.marks[patch], TD_BIASED) & TD_BIASED) != 0;
+        td_atomic_store(&to->patches.biases[patch], td_load_float(td_item(&values, i), values.type));
+    }
+    if (td_team_max(twice))
+        td_add_up_biases(*to, ids, values, n);
 }
 
 /* Of the summary, mends `groups` alone, which must be all unless the row is weighed. */
@@ -160,8 +186,8 @@ TD_APART void td_patch_part(td_row *row, td_summary summary, td_stretch groups) 
         if (patch != TD_NO_SLOT)
             td_atomic_max(&to.patches.runs[patch], run);
     }
-    TD_SHARE (i, biased)
-        td_add_bias(&to, td_id_at(&bias_ids, i), &bias_values, i);
+    if (biased)
+        td_fill_biases(&to, bias_ids, bias_values, biased);
     td_mend_summary(row, to.lazy, summary, groups);
 }
 

@@ -20,6 +20,11 @@ typedef struct td_summary {
     float *bound; /* the group's earliest arrival, and then the most that it can score */
 } td_summary;
 
+typedef struct td_table {
+    td_cell *cells;
+    uint32_t mask; /* their number less 1 */
+} td_table;
+
 /* What a history and a sparse bias do to the tokens that they name, in the order of slots. */
 typedef struct td_patches {
     uint32_t *touched; /* a bit for each slot that has a patch */
@@ -27,6 +32,8 @@ typedef struct td_patches {
     uint32_t *marks;   /* for each patch */
     float *biases;
     uint32_t *runs; /* see core/repeats.h; NULL in a call without them */
+    /* Where `ids` lists an id twice, its columns share the patch of the one that this names. */
+    td_table twins;
 } td_patches;
 
 /* The workspace of core/repeats.h. */
@@ -40,11 +47,6 @@ typedef struct td_torch_row {
     uint64_t seed, count, turn;
     uint32_t thread, threads;
 } td_torch_row;
-
-typedef struct td_table {
-    td_cell *cells;
-    uint32_t mask; /* their number less 1 */
-} td_table;
 
 /* A range of ranks known to hold a cut, and how much lies above it and in it. */
 typedef struct td_bracket {

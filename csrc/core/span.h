@@ -3,6 +3,7 @@
 #define TD_CORE_SPAN_H
 
 #include "core/edits.h"
+#include "core/table.h"
 
 #define TD_WHOLE_SPAN ((td_bits)(~UINT64_C(0) >> (64 - TD_SPAN)))
 #define TD_EACH_VEC(j) TD_UNROLL for (int j = 0; j < TD_SPAN; j += TD_LANES)
@@ -180,6 +181,15 @@ TD_APART void td_check_ids(const td_row *row, uint32_t g, float *span) {
     }
 }
 
+TD_APART void td_patch_twins(const td_row *row, uint32_t g, float *span) {
+    TD_ROLLED
+    for (int j = 0; j < TD_SPAN && td_slot(g, j) < row->count; j++) {
+        const uint32_t slot = td_find_cell(row->patches.twins, td_token(row, td_slot(g, j)))->word;
+        if (slot && td_is_touched(&row->patches, slot - 1))
+            span[j] = td_apply_patch(row, slot - 1, span[j]);
+    }
+}
+
 /* Any span of any row, after the edits in the contract's order. */
 TD_APART void td_read_edited(const td_row *row, uint32_t g, float *span) {
     const float *raw = td_read_view(row, &row->input, g, row->blank, span);
@@ -191,7 +201,9 @@ TD_APART void td_read_edited(const td_row *row, uint32_t g, float *span) {
         TD_EACH_VEC (j)
             td_vec_store(span + j, td_vec_load(span + j) + td_vec_load(bias + j));
     }
-    if (row->patched) {
+    if (row->patched && td_has_twins(row)) {
+        td_patch_twins(row, g, span);
+    } else if (row->patched) {
         const uint32_t *touched = &row->patches.touched[2 * g];
         TD_EACH_BIT (j, td_my_bits(touched[0], touched[1]))
             span[j] = td_apply_patch(row, td_slot(g, j), span[j]);

@@ -33,10 +33,10 @@ TD_INLINE double td_team_scan(double mine, double *total);
 TD_INLINE uint32_t td_claim(uint32_t *claims);
 TD_INLINE uint32_t td_team_claimed(const uint32_t *claims);
 
-/* Atomic within the team. The first two return what the word held before. */
+/* Atomic within the team. The first three return what the word held before. */
 TD_INLINE uint32_t td_atomic_add(uint32_t *word, uint32_t n);
 TD_INLINE uint32_t td_atomic_fill(uint32_t *word, uint32_t value); /* only if it holds 0 */
-TD_INLINE void td_atomic_or(uint32_t *word, uint32_t bits);
+TD_INLINE uint32_t td_atomic_or(uint32_t *word, uint32_t bits);
 TD_INLINE void td_atomic_max(uint32_t *word, uint32_t value);
 TD_INLINE void td_atomic_store(float *word, float value);
 /* Sets to 1 a word that other teams may be setting too. */

@@ -70,8 +70,10 @@ TD_INLINE uint32_t td_atomic_add(uint32_t *word, uint32_t n) {
     return (*word += n) - n;
 }
 
-TD_INLINE void td_atomic_or(uint32_t *word, uint32_t bits) {
-    *word |= bits;
+TD_INLINE uint32_t td_atomic_or(uint32_t *word, uint32_t bits) {
+    uint32_t held = *word;
+    *word = held | bits;
+    return held;
 }
 
 TD_INLINE uint32_t td_atomic_fill(uint32_t *word, uint32_t value) {

@@ -230,7 +230,7 @@ class Call:
             ids=self.ids[index][used],
             logits=self.name != "probs",
             dense_bias=None if self.dense_bias is None else self.dense_bias[index][used],
-            sparse_bias=self.sparse_bias.item(*index),
+            sparse_bias=self.sparse_bias.item(*index) or [],
             history=self.history[index],
             dry_breakers=self.dry_breakers[index],
             mask=None if self.mask is None else self.mask[index][used],
@@ -279,7 +279,7 @@ class Call:
     def _read_bias(self, given: Mapping[str, Any]) -> None:
         bias = given.get("bias", {})
         self.dense_bias: Singles | None = None
-        self.sparse_bias: Array = np.full(self.batch, {}, dtype=object)
+        self.sparse_bias: Array = np.full(self.batch, None, dtype=object)
         if isinstance(bias, tuple):
             pairs = self._bias_arrays(bias)
         elif isinstance(bias, (Mapping, list)) and all(
@@ -290,7 +290,7 @@ class Call:
             self.dense_bias = broadcast("bias", bias_values(bias), self.values.shape)
             return
         for index, (ids, values) in zip(np.ndindex(self.batch), pairs, strict=True):
-            self.sparse_bias[index] = dict(zip(ids.tolist(), values.tolist(), strict=True))
+            self.sparse_bias[index] = list(zip(ids.tolist(), values.tolist(), strict=True))
 
     def _bias_arrays(self, bias: tuple[object, ...]) -> list[tuple[Integers, Singles]]:
         if len(bias) != 2:

@@ -11,8 +11,11 @@ def edit(row: Row) -> Singles:
 
     if row.dense_bias is not None:
         x += row.dense_bias
-    biased = np.isin(row.ids, list(row.sparse_bias))
-    x[biased] += np.array([row.sparse_bias[t] for t in row.ids[biased].tolist()], np.float32)
+    sums: dict[int, np.float32] = {}
+    for token, bias in row.sparse_bias:
+        sums[token] = sums.get(token, np.float32(-0.0)) + np.float32(bias)
+    biased = np.isin(row.ids, list(sums))
+    x[biased] += np.array([sums[t] for t in row.ids[biased].tolist()], np.float32)
 
     window = row.positions
     if row.penalty_window > 0:

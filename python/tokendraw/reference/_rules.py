@@ -36,7 +36,7 @@ class Row:
     logits: bool
 
     dense_bias: Singles | None
-    sparse_bias: dict[int, float]
+    sparse_bias: list[tuple[int, float]]
     history: Integers
     history_length: int
     penalty_window: int
