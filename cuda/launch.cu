@@ -1,4 +1,5 @@
 /* The C API on the GPU: chooses how blocks share the rows, and launches the kernel. */
+#include "cpu/float_mode.h"
 #include "kernel.cuh"
 
 #define TD_MOST_DEVICES 256
@@ -226,12 +227,15 @@ static bool enqueue_settling(td_launch *launch, cudaStream_t stream) {
 
 td_status td_cuda_workspace(const td_call *call, size_t *bytes) {
     td_launch launch;
+    td_float_mode mode;
+    td_enter_default_mode(&mode);
     td_status status = prepare(call, &launch);
+    td_restore_mode(&mode);
     *bytes = launch.workspace;
     return status;
 }
 
-td_status td_cuda_run(const td_call *call, void *workspace, size_t bytes, void *stream) {
+static td_status run(const td_call *call, void *workspace, size_t bytes, void *stream) {
     td_launch launch;
     td_status status = prepare(call, &launch);
     if (status != TD_OK || launch.plan.row_count == 0)
@@ -246,4 +250,12 @@ td_status td_cuda_run(const td_call *call, void *workspace, size_t bytes, void *
     if (enqueued && launch.plan.verify)
         enqueued = enqueue_settling(&launch, on);
     return enqueued ? TD_OK : TD_CUDA_FAILED;
+}
+
+td_status td_cuda_run(const td_call *call, void *workspace, size_t bytes, void *stream) {
+    td_float_mode mode;
+    td_enter_default_mode(&mode);
+    td_status status = run(call, workspace, bytes, stream);
+    td_restore_mode(&mode);
+    return status;
 }

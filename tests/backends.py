@@ -9,6 +9,7 @@ import os
 import numpy as np
 import pytest
 
+import float_modes
 import tokendraw
 from tokendraw import reference
 from tokendraw._results import Draw, Verified
@@ -54,6 +55,7 @@ class Backend:
     name: str
     device: str
     route: dict = dataclasses.field(default_factory=dict, repr=False)
+    float_mode: str = dataclasses.field(default="default", repr=False)  # of the caller
 
     def forced(self):
         if self.device == "reference":
@@ -62,6 +64,9 @@ class Backend:
         if isa and isa not in machine()["cpu_available"]:
             pytest.skip(f"this processor or build lacks {isa}")
         return forced(**self.route)
+
+    def in_mode(self, float_mode):
+        return dataclasses.replace(self, float_mode=float_mode)
 
     def put(self, operand):
         """Moves NumPy arrays to the device. Lists and scalars stay on the host."""
@@ -87,7 +92,8 @@ class Backend:
             rows = np.array(rows, np.float32)
         settings = {key: x if key in on_host else self.put(x) for key, x in settings.items()}
         module = reference if self.device == "reference" else tokendraw
-        return self.get(getattr(module, function)(self.put(rows), **settings))
+        run = float_modes.calling_in(self.float_mode, getattr(module, function))
+        return self.get(run(self.put(rows), **settings))
 
     def verify(self, drafts, target_logits, draft_probs=None, **settings):
         operands = {"target_logits": target_logits, "draft_probs": draft_probs}

@@ -7,6 +7,7 @@ import itertools
 import sys
 
 from backends import BACKENDS
+from float_modes import MODES
 from random_problems import random_problem, research_problem, verify_problem
 
 MAKERS = (random_problem, research_problem, verify_problem)
@@ -16,9 +17,9 @@ SEEDS = range(6)  # enough to meet every filter and edit
 if __name__ == "__main__":
     by_name = {backend.name: backend for backend in BACKENDS}
     cases = list(itertools.product(MAKERS, LENGTHS, SEEDS))
-    for make, length, seed in cases:
+    for (make, length, seed), mode in zip(cases, itertools.cycle(["default", *MODES])):
         problem = make(length, seed)
         for name in sys.argv[1:]:
             with by_name[name].forced():
-                problem.check(by_name[name])
+                problem.check(by_name[name].in_mode(mode))
     print(f"{len(cases)} random problems passed on {' and '.join(sys.argv[1:])}")

@@ -2,6 +2,7 @@
 #include <stdatomic.h>
 
 #include "core/settle.h"
+#include "cpu/float_mode.h"
 #include "cpu/isa.h"
 
 #define TD_CACHE_LINE 64
@@ -40,21 +41,28 @@ static td_status prepare(const td_call *call, host_job *job, size_t *bytes) {
 
 td_status td_host_workspace(const td_call *call, size_t *bytes) {
     host_job job;
-    return prepare(call, &job, bytes);
+    td_float_mode mode;
+    td_enter_default_mode(&mode);
+    td_status status = prepare(call, &job, bytes);
+    td_restore_mode(&mode);
+    return status;
 }
 
 static void work(void *argument, int worker) {
     host_job *job = argument;
     char *workspace = job->workspace + worker * job->plan.layout.near_bytes;
     const uint64_t rows = job->plan.row_count;
+    td_float_mode mode;
+    td_enter_default_mode(&mode);
     for (uint64_t start = 0; (start = atomic_fetch_add(&job->next_row, job->rows_a_turn)) < rows;) {
         uint64_t end = TD_MIN(start + job->rows_a_turn, rows);
         if (!job->run(&job->plan, workspace, (uint32_t)start, (uint32_t)end))
             atomic_store(&job->bad, true);
     }
+    td_restore_mode(&mode);
 }
 
-static bool run_in_parallel(const td_call *call, host_job *job) {
+static bool run_in_parallel(const td_call *call, host_job *job, td_float_mode *callers) {
     int64_t rows =
         TD_MIN(TD_VALUES_A_TURN / call->input.length, job->plan.row_count / job->workers / 8);
     /* Whole sequences, so that a worker can skip the positions that are not reached. */
@@ -62,7 +70,9 @@ static bool run_in_parallel(const td_call *call, host_job *job) {
     job->rows_a_turn = (uint32_t)TD_MAX(rows / unit, 1) * unit;
     atomic_init(&job->next_row, 0);
     atomic_init(&job->bad, false);
+    td_restore_mode(callers); /* for the caller's own code, and any thread that it starts */
     call->parallel(job->workers, work, job);
+    td_enter_default_mode(callers);
     return !atomic_load(&job->bad);
 }
 
@@ -83,7 +93,7 @@ static void advance_all(const td_plan *plan) {
     }
 }
 
-td_status td_host_run(const td_call *call, void *workspace, size_t bytes) {
+static td_status run(const td_call *call, void *workspace, size_t bytes, td_float_mode *callers) {
     host_job job;
     size_t needed = 0;
     td_status status = prepare(call, &job, &needed);
@@ -92,11 +102,19 @@ td_status td_host_run(const td_call *call, void *workspace, size_t bytes) {
     if (!workspace || bytes < needed)
         return TD_SMALL_WORKSPACE;
     job.workspace = (char *)workspace + (-(uintptr_t)workspace & (TD_CACHE_LINE - 1));
-    bool good = job.workers > 1 ? run_in_parallel(call, &job)
+    bool good = job.workers > 1 ? run_in_parallel(call, &job, callers)
                                 : job.run(&job.plan, job.workspace, 0, job.plan.row_count);
     if (job.plan.verify)
         good = settle_sequences(&job.plan);
     if (good && call->advance == TD_ADVANCE_ALL_OR_NONE)
         advance_all(&job.plan);
     return good ? TD_OK : TD_BAD_ROW;
+}
+
+td_status td_host_run(const td_call *call, void *workspace, size_t bytes) {
+    td_float_mode mode;
+    td_enter_default_mode(&mode);
+    td_status status = run(call, workspace, bytes, &mode);
+    td_restore_mode(&mode);
+    return status;
 }

@@ -2,15 +2,20 @@
 #define TDPY_IMPORTS_NUMPY
 #include "python/request.h"
 
+#include "cpu/float_mode.h"
 #include "python/docstrings.h"
 
-/* The public functions */
+/* The public functions. Reading their arguments rounds numbers, so it needs the default mode. */
 
 #define ENTRY(name, body, ...)                                                \
     static PyObject *name(PyObject *Py_UNUSED(module), PyObject *const *args, \
                           Py_ssize_t positional, PyObject *names) {           \
         static const signature function = {__VA_ARGS__};                      \
-        return body(&function, args, positional, names);                      \
+        td_float_mode mode;                                                   \
+        td_enter_default_mode(&mode);                                         \
+        PyObject *result = body(&function, args, positional, names);          \
+        td_restore_mode(&mode);                                               \
+        return result;                                                        \
     }
 
 #define DRAWS (DRAW | SAMPLE | OUT)
@@ -24,6 +29,18 @@ ENTRY(filter_logits, tdpy_serve, "filter_logits", LOGITS | OUT, KEY_logits, 1, {
 ENTRY(verify, tdpy_serve, "verify", LOGITS | DRAW | VERIFY, KEY_target_logits, 3,
       {KEY_draft_tokens, KEY_target_logits, KEY_draft_probs})
 ENTRY(check_settings, tdpy_check_only, "Sampler", LOGITS | DRAWS, KEY_logits, 0, {KEY_logits})
+
+static PyObject *call_in_default_mode(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyObject *function, *positional, *keywords;
+    if (!PyArg_ParseTuple(args, "OO!O!", &function, &PyTuple_Type, &positional, &PyDict_Type,
+                          &keywords))
+        return NULL;
+    td_float_mode mode;
+    td_enter_default_mode(&mode);
+    PyObject *result = PyObject_Call(function, positional, keywords);
+    td_restore_mode(&mode);
+    return result;
+}
 
 /* How calls run */
 
@@ -120,6 +137,8 @@ static PyMethodDef methods[] = {
     {"_twist", tdpy_twist, METH_O, "Continues the MT19937 state at the start of a uint32 array."},
     {"_check_settings", METHOD(check_settings), FASTCALL,
      "Raises what sample_logits would for these keywords, whatever its input."},
+    {"_call_in_default_mode", call_in_default_mode, METH_VARARGS,
+     "(function, args, kwargs): calls it in the default floating-point mode"},
     {"_configure", configure, METH_VARARGS, "(cpu, threads, cpu_only): sets the defaults"},
     {"_force", METHOD(force), METH_VARARGS | METH_KEYWORDS,
      "_force(cpu=None, threads=None, exact=False, clusters=True)\n--\n\n"

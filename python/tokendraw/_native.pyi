@@ -1,11 +1,13 @@
-from collections.abc import Mapping
-from typing import Any, Protocol, SupportsIndex, TypeAlias
+from collections.abc import Callable, Mapping
+from typing import Any, Protocol, SupportsIndex, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ._results import Verified
 from ._torch_rng import TorchRNG
+
+_T = TypeVar("_T")
 
 class _TorchGenerator(Protocol):
     def initial_seed(self) -> int: ...
@@ -179,6 +181,9 @@ def verify(
 ) -> Verified: ...
 def _twist(words: NDArray[np.uint32], /) -> None: ...
 def _check_settings(**settings: Any) -> None: ...
+def _call_in_default_mode(
+    function: Callable[..., _T], args: tuple[Any, ...], kwargs: dict[str, Any], /
+) -> _T: ...
 def _configure(cpu: str | None, threads: int, cpu_only: bool, /) -> None: ...
 def _force(
     cpu: str | None = None, threads: int | None = None, exact: bool = False, clusters: bool = True

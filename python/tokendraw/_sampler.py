@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from . import _native, _presets
+from ._float_mode import in_default_mode
 from ._torch_seed import is_torch_seed
 
 PICKLE_FORMAT = 1
@@ -142,6 +143,7 @@ class Sampler:
         return f"{type(self).__name__}({', '.join(f'{k}={v!r}' for k, v in held.items())})"
 
 
+@in_default_mode
 def _is_on(name: str, value: Any) -> bool:
     """Values on a GPU count as on, since looking at them would synchronise."""
     if value is None or (isinstance(value, dict) and not value):

@@ -2,6 +2,7 @@
 #include <pthread.h>
 
 #include "cases.h"
+#include "float_modes.h"
 
 enum { ROWS = 40, VOCAB = 3001, WORKERS = 4, UNTOUCHED = -7 };
 
@@ -350,4 +351,52 @@ CASE(each_worker_needs_workspace) {
     call.rows[0] = 1;
     CHECK(td_host_run(&call, workspace, for_one) == TD_OK && workers_asked == 0);
     free(workspace);
+}
+
+/* ---- The caller's floating-point mode ---- */
+
+static uint64_t callers_mode;
+
+static void each_in_another_mode(int workers, void (*job)(void *, int), void *argument) {
+    CHECK(float_mode() == callers_mode);
+    for (int worker = workers; worker-- > 0;) {
+        const uint64_t mode = set_float_mode(FLOAT_MODES - 1 - worker);
+        job(argument, worker);
+        CHECK(float_mode() == mode);
+    }
+    write_float_mode(callers_mode);
+}
+
+CASE(no_mode_changes_a_result_and_each_is_restored) {
+    static float got[ROWS][VOCAB], want[ROWS][VOCAB];
+    td_parallel *const ways[] = {NULL, on_threads, each_in_another_mode};
+    td_call call = good_call();
+    for (int column = 0; column < VOCAB; column++)
+        logits[0][column] *= 1e-42f;
+    call.temperature.value = 0.7; /* which no float32 equals */
+    call.tokens.type = TD_NONE;
+    call.filtered = packed(want, TD_FLOAT32, VOCAB, 4);
+    CHECK(run(&call) == TD_OK);
+    call.filtered.data = got;
+    call.workers = WORKERS;
+    for (int i = 0; i < 3 * FLOAT_MODES; i++) {
+        memset(got, 0, sizeof got);
+        call.parallel = ways[i % 3];
+        callers_mode = set_float_mode(i / 3);
+        CHECK(run(&call) == TD_OK && float_mode() == callers_mode);
+        CHECK(!memcmp(got, want, sizeof want));
+    }
+}
+
+CASE(no_mode_changes_which_settings_are_refused) {
+    td_call tiny = good_call(), huge = good_call();
+    tiny.repetition_penalty.value = 1e-40;
+    huge.temperature.value = 1e39;
+    for (int i = 0; i < FLOAT_MODES; i++) {
+        size_t bytes = 0;
+        callers_mode = set_float_mode(i);
+        CHECK(td_host_workspace(&tiny, &bytes) == TD_OK);
+        CHECK(td_host_workspace(&huge, &bytes) == TD_BAD_SETTING);
+        CHECK(td_host_run(&huge, NULL, 0) == TD_BAD_SETTING && float_mode() == callers_mode);
+    }
 }

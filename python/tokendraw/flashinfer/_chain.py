@@ -5,9 +5,11 @@ from typing import Any
 import numpy as np
 
 from .. import _native
+from .._float_mode import in_default_mode
 from . import _arrays, _noise
 
 
+@in_default_mode
 def verify_chain(
     draft_probs: Any,
     draft_token_ids: Any,

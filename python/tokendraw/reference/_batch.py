@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from .._float_mode import in_default_mode
 from .._results import Draw
 from . import _rules as rules
 from ._arguments import Call, Shape
@@ -93,6 +94,7 @@ def describe(call: Call, good: GoodRow, drawn: Integers, result: Draw) -> None:
     result.top_logprobs[index][: len(top)] = logprobs[top]
 
 
+@in_default_mode
 @np.errstate(all="ignore")  # overflow and NaN are outcomes that the rules provide for
 def draw_rows(name: str, arguments: Mapping[str, Any]) -> Any:
     call = Call(name, arguments)
@@ -124,6 +126,7 @@ def draw_rows(name: str, arguments: Mapping[str, Any]) -> Any:
     return Draw(tokens, logprob, result.top_ids, result.top_logprobs, support, entropy)
 
 
+@in_default_mode
 @np.errstate(all="ignore")
 def filter_rows(name: str, arguments: Mapping[str, Any]) -> Singles:
     call = Call(name, arguments)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from .._float_mode import in_default_mode
 from .._results import Verified
 from . import _rules as rules
 from ._arguments import MAX_STEP, Array, Call, Shape, broadcast, padded, settled, singles
@@ -14,6 +15,7 @@ from ._rules import ACCEPTANCE, VERIFYING_RACE, Integers, Row, Singles
 from ._torch_noise import Stream
 
 
+@in_default_mode
 @np.errstate(all="ignore")
 def verify_sequences(
     draft_tokens: object, target_logits: object, draft_probs: object, settings: Mapping[str, Any]
