@@ -316,7 +316,7 @@ TD_INLINE uint32_t td_queue(td_row *row, const float *values, float floor) {
     for (uint32_t g = stretch.start; g < stretch.end; g++)
         mine += values[g] >= floor;
     uint32_t at = td_block_scan(mine, &total); /* whose barriers end all use of the old queue */
-    for (uint32_t g = stretch.start; mine > 0; g++) {
+    for (uint32_t g = stretch.start; mine > 0 && g < stretch.end; g++) {
         if (values[g] >= floor) {
             queue[at++] = g;
             mine--;

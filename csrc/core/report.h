@@ -151,6 +151,8 @@ TD_APART void td_report_filtered(td_row *row, td_kept kept, td_scale scale) {
         float buffer[TD_SPAN];
         const float *span = td_read_span(row, g, buffer);
         TD_EACH_BIT (j, td_ranks_within(row, g, span, kept.range)) {
+            if (td_column_of(row, g, j) >= row->count) /* no store rests on a float's value */
+                continue;
             float x = td_pick(span, j);
             x = scale.logits ? td_saturate(x / temperature) : (float)(x * factor);
             td_store_bits((char *)td_item(&to, td_column_of(row, g, j)), sizeof x,

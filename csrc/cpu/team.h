@@ -200,6 +200,7 @@ TD_INLINE float td_partition_floor(td_row *row, uint32_t m) {
     for (int start = 0; start < TD_PARTITIONS; start += TD_SPAN) {
         for (td_bits untried = TD_WHOLE_SPAN; untried;) {
             float guess = best[start + td_lowest_bit(untried)];
+            untried &= untried - 1;
             uint32_t reaching = 0;
             for (int from = 0; from < TD_PARTITIONS; from += TD_SPAN)
                 reaching += td_count_ones(td_reach(best + from, guess));
