@@ -4,13 +4,13 @@ from typing import Any
 
 import torch
 
-from .._float_mode import in_default_mode
+from .. import _float_mode
 from . import _draw, _ranks, _settings, _shard
 
 __all__ = ["sample_logits"]
 
 
-@in_default_mode
+@_float_mode.in_default_mode
 def sample_logits(
     shard: torch.Tensor, vocab_offset: int, group: Any = None, **settings: Any
 ) -> Any:

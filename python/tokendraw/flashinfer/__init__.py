@@ -8,8 +8,7 @@ change nothing.
 
 from typing import Any
 
-from .. import _native
-from .._float_mode import in_default_mode
+from .. import _float_mode, _native
 from . import _arrays, _chain, _draw
 
 __all__ = [
@@ -28,7 +27,7 @@ __all__ = [
 ]
 
 
-@in_default_mode
+@_float_mode.in_default_mode
 def softmax(logits: Any, temperature: Any = None, enable_pdl: bool | None = None) -> Any:
     """The float32 probabilities of `logits / temperature`."""
     rows, library = _arrays.read_rows("logits", logits)
@@ -220,7 +219,7 @@ def chain_speculative_sampling(
     )
 
 
-@in_default_mode
+@_float_mode.in_default_mode
 def _in_own_type(library: _arrays.Arrays, filtered: Any) -> Any:
     is_float = "float" in _arrays.type_name(library.like)
     return library.cast(filtered, library.like.dtype) if is_float else filtered
