@@ -56,8 +56,11 @@ static void work(void *argument, int worker) {
     td_enter_default_mode(&mode);
     for (uint64_t start = 0; (start = atomic_fetch_add(&job->next_row, job->rows_a_turn)) < rows;) {
         uint64_t end = TD_MIN(start + job->rows_a_turn, rows);
-        if (!job->run(&job->plan, workspace, (uint32_t)start, (uint32_t)end))
-            atomic_store(&job->bad, true);
+        if (job->run(&job->plan, workspace, (uint32_t)start, (uint32_t)end))
+            continue;
+        atomic_store(&job->bad, true);
+        if (TD_MUST_STOP(&job->plan))
+            break;
     }
     td_restore_mode(&mode);
 }
@@ -104,6 +107,8 @@ static td_status run(const td_call *call, void *workspace, size_t bytes, td_floa
     job.workspace = (char *)workspace + (-(uintptr_t)workspace & (TD_CACHE_LINE - 1));
     bool good = job.workers > 1 ? run_in_parallel(call, &job, callers)
                                 : job.run(&job.plan, job.workspace, 0, job.plan.row_count);
+    if (TD_MUST_STOP(&job.plan))
+        return TD_BAD_ROW;
     if (job.plan.verify)
         good = settle_sequences(&job.plan);
     if (good && call->advance == TD_ADVANCE_ALL_OR_NONE)

@@ -251,6 +251,7 @@ static td_status plan_whole_call(const td_call *call, td_plan *plan) {
     plan->verify = (uint8_t)extras->verify;
     plan->noise = (uint8_t)extras->torch.source;
     plan->torch = extras->torch;
+    plan->must_stop = extras->must_stop;
     plan->id_limit = extras->torch.vocab_size ? extras->torch.vocab_size : TD_MAX_TOKENS;
     plan->slices = 1;
     plan->logits = call->logits != 0;

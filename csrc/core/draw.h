@@ -55,9 +55,12 @@ TD_INLINE td_rank td_draw_from_row(td_row *row, td_filtered *filtered, td_scale 
 
 /* With more draws than tokens, each member makes whole draws. */
 TD_APART void td_draw_many(const td_row *row, uint32_t listed, td_scale scale) {
-    TD_SHARE (draw, (uint32_t)row->plan->tokens.length)
+    TD_SHARE (draw, (uint32_t)row->plan->tokens.length) {
+        if (draw % 256 == 255 && TD_MUST_STOP(row->plan))
+            return;
         td_put_token(row->plan, row, draw,
                      td_race_listed(row, listed, td_plain_race(row, scale, draw), 0, 1).rank);
+    }
 }
 
 /* Writes the tokens, with no sync after them. */
@@ -71,7 +74,7 @@ TD_INLINE void td_draw(const td_plan *plan, td_row *row, td_filtered filtered, t
             return;
         }
     }
-    for (uint32_t draw = 0; draw < draws; draw++) {
+    for (uint32_t draw = 0; draw < draws && !(draw && TD_MUST_STOP(plan)); draw++) {
         const uint32_t listed = filtered.kept.listed;
         td_rank winner = TD_NO_RANK;
         if (!td_is_listed(filtered.kept) || filtered.pending.share != 0)

@@ -2,6 +2,8 @@
 #ifndef TD_CORE_EXTRAS_H
 #define TD_CORE_EXTRAS_H
 
+#include <stdbool.h>
+
 #include "tokendraw.h"
 
 /* Flags that force the rare branches, for tests. */
@@ -29,6 +31,10 @@ typedef enum td_verify { TD_NO_DRAFTS, TD_BY_TOKEN, TD_BY_CHANCE } td_verify;
 typedef struct td_extras {
     uint32_t routes;
     td_torch torch;
+
+    /* NULL, or what the threads of a host call ask between rows, and in a row's long loops. Once it
+     * is true it must stay so. The call then ends soon, and what it wrote means nothing. */
+    bool (*must_stop)(void);
 
     /* To verify drafts, row axis 0 runs over the positions of a sequence. Settings, the history,
      * `drafts` and `emitted` have stride 0 along it, and a position gets one token. */

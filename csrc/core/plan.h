@@ -69,7 +69,15 @@ typedef struct td_plan {
     td_array logprob, top_ids, top_logprobs, support, entropy, filtered;
     td_array drafts, draft_probs, emitted;
     td_torch torch;
+    bool (*must_stop)(void);
 } td_plan;
+
+/* A kernel always runs to its end. */
+#ifdef __CUDACC__
+#define TD_MUST_STOP(plan) false
+#else
+#define TD_MUST_STOP(plan) ((plan)->must_stop && (plan)->must_stop())
+#endif
 
 /* One place in a hash table. */
 typedef struct td_cell {

@@ -48,7 +48,7 @@ TD_APART void td_undo_edits(td_row *row) {
     }
     td_team_sync();
     td_summarise(row, row->summary, 0, row->groups);
-    for (uint32_t draw = 0; draw < plan->tokens.length; draw++) {
+    for (uint32_t draw = 0; draw < plan->tokens.length && !TD_MUST_STOP(plan); draw++) {
         const uint32_t column = td_slot_of_id(row, td_drawn_id(row, draw)) - row->skew;
         if (draw % td_members() == td_member() && column < row->count)
             td_put_float(row, &plan->logprob, draw,
@@ -77,7 +77,7 @@ TD_INLINE const td_rank *td_rank_best(td_row *row, td_kept kept, uint32_t wanted
     td_rank *ranks = (td_rank *)td_place(row, &row->plan->top_ids, 0);
     kept.range.lo = td_select(row, &kept, wanted, false);
     td_gather_range(row, kept.range, ranks, wanted);
-    td_sort_in_place(ranks, wanted);
+    td_sort_in_place(row, ranks, wanted);
     return ranks;
 }
 

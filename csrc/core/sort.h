@@ -14,9 +14,9 @@ TD_INLINE void td_order_pair(td_rank *ranks, uint32_t first, uint32_t second) {
 
 /* A bitonic network: in place, in any memory, for any n and any size of team. All its pairs point
  * one way, so the items that would pad n to a power of two never move and can be left out. */
-TD_APART void td_sort_in_place(td_rank *ranks, uint32_t n) {
+TD_APART void td_sort_in_place(const td_row *row, td_rank *ranks, uint32_t n) {
     for (uint32_t half = 1; half < n; half *= 2) {
-        for (uint32_t gap = half; gap > 0; gap /= 2) {
+        for (uint32_t gap = half; gap > 0 && !TD_MUST_STOP(row->plan); gap /= 2) {
             uint32_t mirror = gap == half ? 2 * gap - 1 : gap;
             TD_SHARE (pair, ((n + 2 * gap - 1) & ~(2 * gap - 1)) / 2) {
                 uint32_t first = pair + (pair & ~(gap - 1)), second = first ^ mirror;
@@ -92,7 +92,7 @@ TD_APART void td_sort_by_buckets(const td_row *row, uint32_t n) {
         list[td_atomic_add(&ends[td_bucket_of(buckets, unsorted[i])], 1)] = unsorted[i];
     td_team_sync();
     if (crowded) {
-        td_sort_in_place(list, n);
+        td_sort_in_place(row, list, n);
         return;
     }
     TD_SHARE (i, n) {

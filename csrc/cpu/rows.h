@@ -81,6 +81,8 @@ TD_INLINE bool td_run_each(const td_plan *plan, char *workspace, uint32_t start,
         if (plan->verify && number > start && number % plan->rows[0] &&
             !td_accepted(plan, row.index))
             continue;
+        if (TD_MUST_STOP(plan))
+            return false;
         td_open(plan, number, &row);
         row.weighed &= !row.logits; /* td_guess_nucleus stands in for their masses */
         td_summarise_row(&row);

@@ -164,6 +164,8 @@ bool tdpy_check_ids(request *r) {
     if (!ids || kernel_raises || ids->device != HOST || (counts && counts->device != HOST))
         return true;
     for (int64_t row = 0; row < r->rows; row++) {
+        if (PyErr_CheckSignals() < 0)
+            return false;
         const char *first = tdpy_row_of(r, ids, row);
         int64_t count = columns_in_use(r, counts, row);
         for (int64_t column = 0; column < count; column++) {

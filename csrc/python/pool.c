@@ -11,8 +11,11 @@
 #include <stdbool.h>
 #include <time.h>
 
+#include "python/signals.h"
+
 /* About what it costs to wake a sleeping thread, so polling wastes at most what it can save. */
 #define POLL_NANOSECONDS 50000
+#define NAP_NANOSECONDS 50000000
 
 /* A number that threads can wait for. */
 typedef struct counter {
@@ -33,23 +36,26 @@ static int helper_count;
 static void (*current_job)(void *argument, int worker);
 static void *current_argument;
 
-static int64_t nanoseconds(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
-}
-
-static void counter_await(counter *c, int least) {
-    for (int64_t start = nanoseconds(); nanoseconds() - start < POLL_NANOSECONDS; sched_yield())
+/* Returns true once the value is at least `least`, or unless `patient`, false after a nap. */
+static bool counter_await(counter *c, int least, bool patient) {
+    for (int64_t end = tdpy_nanoseconds() + POLL_NANOSECONDS; tdpy_nanoseconds() < end;
+         sched_yield())
         if (atomic_load(&c->value) >= least)
-            return;
+            return true;
+    struct timespec alarm;
+    clock_gettime(CLOCK_REALTIME, &alarm);
+    alarm.tv_sec += (alarm.tv_nsec + NAP_NANOSECONDS) / 1000000000;
+    alarm.tv_nsec = (alarm.tv_nsec + NAP_NANOSECONDS) % 1000000000;
+    int timed_out = 0;
     pthread_mutex_lock(&c->mutex);
     /* counter_add takes these two steps in the other order, so one side sees the other. */
     atomic_fetch_add(&c->sleepers, 1);
-    while (atomic_load(&c->value) < least)
-        pthread_cond_wait(&c->changed, &c->mutex);
+    while (atomic_load(&c->value) < least && !timed_out)
+        timed_out = patient ? pthread_cond_wait(&c->changed, &c->mutex)
+                            : pthread_cond_timedwait(&c->changed, &c->mutex, &alarm);
     atomic_fetch_sub(&c->sleepers, 1);
     pthread_mutex_unlock(&c->mutex);
+    return !timed_out;
 }
 
 /* Wakes up to `amount` sleepers. */
@@ -65,7 +71,7 @@ static void counter_add(counter *c, int amount) {
 
 static int take_seat(void) {
     for (;;) {
-        counter_await(&seats, 1);
+        counter_await(&seats, 1, true);
         int seat = atomic_load(&seats.value);
         if (seat > 0 && atomic_compare_exchange_strong(&seats.value, &seat, seat - 1))
             return seat;
@@ -119,6 +125,8 @@ void td_pool_run(int workers, void (*job)(void *argument, int worker), void *arg
     atomic_store(&finished.value, 0);
     counter_add(&seats, offered);
     job(argument, 0);
-    counter_await(&finished, offered - atomic_exchange(&seats.value, 0));
+    const int seated = offered - atomic_exchange(&seats.value, 0);
+    while (!counter_await(&finished, seated, false))
+        tdpy_poll_signals(); /* a helper may be deep in a long row */
     atomic_store(&in_use, false);
 }

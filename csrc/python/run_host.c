@@ -1,12 +1,16 @@
 /* Running a request on the CPU. */
 #include "python/request.h"
 
+#include "core/plan.h"
 #include "python/pool.h"
+#include "python/signals.h"
 
 /* Work is counted in columns read, of which a core does several in a nanosecond. */
 #define WORK_OF_A_DRAW 1024
 #define WORK_WORTH_THE_GIL 16384   /* below it, getting the GIL back can outlast the call */
 #define WORK_WORTH_A_THREAD 262144 /* about the time that a thread takes to wake */
+#define WORK_WORTH_THE_CLOCK 65536 /* beside which reading it costs nothing */
+#define WORK_WORTH_A_WATCH 1048576 /* less is over in a blink, even on the slowest route */
 
 #define LARGEST_SPARE ((size_t)64 << 20)
 
@@ -51,15 +55,21 @@ static void choose_workers(request *r, int64_t part_rows) {
     }
 }
 
-/* A part with a bad row holds its own steps back; this takes back those of the parts before it. */
-static void take_back_steps(request *r, int64_t rows) {
+/* The most that a row can read, if each draw opens all of it. */
+static double most_work_of_a_row(const request *r) {
+    return work_of_a_row(r) + (double)r->columns * (double)TD_MAX(r->call.tokens.length - 1, 0) +
+           (double)r->positions;
+}
+
+/* Copies each sequence's step to `saved`, or back. */
+static void move_steps(request *r, int64_t *saved, bool back) {
     const operand *steps = tdpy_operand_in(r, &r->call.step.rows);
-    const operand *emitted = tdpy_operand_in(r, &r->extras.emitted);
-    for (int64_t row = 0; row < rows; row += r->positions) {
+    for (int64_t row = 0; row < r->rows; row += r->positions, saved++) {
         char *item = tdpy_row_of(r, steps, row);
-        int64_t by = emitted ? td_load_integer(tdpy_row_of(r, emitted, row), TD_INT64) : 1;
-        td_store_bits(item, td_type_size(steps->type),
-                      (uint64_t)(td_load_integer(item, steps->type) - by));
+        if (back)
+            td_store_bits(item, td_type_size(steps->type), (uint64_t)*saved);
+        else
+            *saved = td_load_integer(item, steps->type);
     }
 }
 
@@ -69,36 +79,54 @@ static td_status run_parts(request *r, int64_t part_rows, void *workspace, size_
     for (*row = 0; *row < r->rows; *row += part_rows) {
         tdpy_select_part(r, *row);
         td_status status = td_host_run(&r->call, workspace, bytes);
-        if (status == TD_OK || (status == TD_BAD_ROW && !r->call.faults))
-            continue;
-        if (r->call.advance)
-            take_back_steps(r, *row);
-        return status;
+        if (status != TD_OK && (status != TD_BAD_ROW || r->call.faults || TD_MUST_STOP(&r->extras)))
+            return status;
     }
     return TD_OK;
 }
 
+static bool run_and_check(request *r, int64_t part_rows, void *workspace, size_t bytes) {
+    int64_t row;
+    td_status status;
+    if (r->extras.must_stop) {
+        tdpy_start_watch((int)(WORK_WORTH_THE_CLOCK / most_work_of_a_row(r)));
+        status = run_parts(r, part_rows, workspace, bytes, &row);
+        if (!tdpy_end_watch())
+            return false;
+    } else {
+        bool is_long = (double)r->rows * work_of_a_row(r) >= WORK_WORTH_THE_GIL;
+        PyThreadState *thread = is_long ? PyEval_SaveThread() : NULL;
+        status = run_parts(r, part_rows, workspace, bytes, &row);
+        if (is_long)
+            PyEval_RestoreThread(thread);
+    }
+    return (status != TD_BAD_ROW || tdpy_check_faults(r, r->call.faults, row, part_rows)) &&
+           tdpy_status_ok(status);
+}
+
 bool tdpy_run_on_host(request *r, bool raise_for_bad_rows) {
-    int64_t part_rows = tdpy_plan_parts(r), row;
+    int64_t part_rows = tdpy_plan_parts(r);
     choose_workers(r, part_rows);
     if (raise_for_bad_rows && r->call.advance)
         r->call.advance = TD_ADVANCE_ALL_OR_NONE;
+    if ((double)r->rows * most_work_of_a_row(r) >= WORK_WORTH_A_WATCH && tdpy_can_watch_signals())
+        r->extras.must_stop = tdpy_must_stop;
 
+    /* A call that raises leaves every step as it was, though some of its rows may have ended. */
+    const bool saves = r->call.advance && (r->extras.must_stop || part_rows < r->rows);
+    const size_t step_bytes = saves ? (size_t)(r->rows / r->positions) * sizeof(int64_t) : 0;
     size_t bytes, fault_bytes = raise_for_bad_rows ? (size_t)part_rows * sizeof(td_fault) : 0;
     scratch s;
     if (!tdpy_measure_parts(r, part_rows, td_host_workspace, &bytes) ||
-        !take_scratch(&s, fault_bytes + bytes))
+        !take_scratch(&s, step_bytes + fault_bytes + bytes))
         return false;
-    r->call.faults = raise_for_bad_rows ? (td_fault *)s.memory : NULL;
+    r->call.faults = raise_for_bad_rows ? (td_fault *)(s.memory + step_bytes) : NULL;
 
-    bool is_long = (double)r->rows * work_of_a_row(r) >= WORK_WORTH_THE_GIL;
-    PyThreadState *thread = is_long ? PyEval_SaveThread() : NULL;
-    td_status status = run_parts(r, part_rows, s.memory + fault_bytes, bytes, &row);
-    if (is_long)
-        PyEval_RestoreThread(thread);
-
-    bool ok = (status != TD_BAD_ROW || tdpy_check_faults(r, r->call.faults, row, part_rows)) &&
-              tdpy_status_ok(status);
+    if (saves)
+        move_steps(r, (int64_t *)s.memory, false);
+    bool ok = run_and_check(r, part_rows, s.memory + step_bytes + fault_bytes, bytes);
+    if (saves && !ok)
+        move_steps(r, (int64_t *)s.memory, true);
     return_scratch(s);
     return ok;
 }
