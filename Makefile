@@ -5,7 +5,7 @@ BUILD = build
 CFLAGS ?= -fno-stack-protector -U_FORTIFY_SOURCE
 
 flags = $(shell grep '^-' $(1))
-sources := $(sort $(wildcard csrc/api/*.c csrc/cpu/*.c))
+sources := $(sort $(wildcard csrc/core/plan/*.c csrc/cpu/*.c))
 compile.c := $(CC) $(CPPFLAGS) $(CFLAGS) $(call flags,csrc/flags.txt)
 
 ifneq ($(TOKENDRAW_CUDA_ARCHS),none)

@@ -85,7 +85,7 @@ class BuildNative(build_ext):
         else:
             reason = "as asked" if wanted else "since nvcc is not found"
             print(f"tokendraw: building for the CPU only, {reason}", file=sys.stderr)
-        jobs += [(path, cc) for path in sources("csrc/cpu/*.c", "csrc/api/*.c")]
+        jobs += [(path, cc) for path in sources("csrc/cpu/*.c", "csrc/core/plan/*.c")]
         jobs += [(path, binding) for path in sources("csrc/python/*.c")]
 
         with ThreadPoolExecutor(os.cpu_count()) as pool:

@@ -2,7 +2,7 @@
 #ifndef TD_CUDA_CLUSTER_CUH
 #define TD_CUDA_CLUSTER_CUH
 
-#include "core/base.h"
+#include "core/base/portable.h"
 
 #if __CUDA_ARCH__ >= 900
 #define TD_IN_CLUSTER(work) work

@@ -1,5 +1,5 @@
 /* The C API on the GPU: chooses how blocks share the rows, and launches the kernel. */
-#include "cpu/float_mode.h"
+#include "core/base/float_mode.h"
 #include "kernel.cuh"
 
 #define TD_MOST_DEVICES 256

@@ -6,7 +6,7 @@
 
 #include "team.cuh"
 
-#include "core/summary.h"
+#include "core/summary/summary.h"
 
 #define TD_BYTES_IN_FLIGHT 64 /* that a thread loads before it uses any; tuned on an H200 */
 

@@ -13,8 +13,8 @@
 #define td_members() blockDim.x
 typedef uint32_t td_bits;
 
-#include "core/lanes.h"
-#include "core/span.h"
+#include "core/row/lanes.h"
+#include "core/row/span.h"
 
 #define TD_WARP 32
 #define TD_WHOLE_WARP 0xffffffffu

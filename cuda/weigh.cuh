@@ -8,7 +8,7 @@
 #include "cluster.cuh"
 #include "team.cuh"
 
-#include "core/survey.h"
+#include "core/select/rough_totals.h"
 
 #define TD_WIDEST_CLUSTER 16
 

@@ -7,7 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "core/plan.h"
+#include "core/plan/plan.h"
 
 #define MOST_BLOCKS 64
 #define MOST_VALUES 20000 /* in a call's input, to keep the runs short */

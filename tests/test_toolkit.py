@@ -54,7 +54,7 @@ class TestCudaHome:
     def test_a_build_for_the_cpu_does_not_read_it(self, build, tool, tmp_path):
         process, commands = build(tool, CUDA_HOME=str(tmp_path), TOKENDRAW_CUDA_ARCHS="none")
         assert process.returncode == 0, process.stderr
-        assert "csrc/api/host.c" in commands
+        assert "csrc/cpu/host.c" in commands
         assert "bin/nvcc" not in commands
 
     def test_an_empty_one_leaves_it_to_the_path(self, build, tool, tmp_path):

@@ -2,10 +2,10 @@
 #ifndef TD_CORE_FINISH_H
 #define TD_CORE_FINISH_H
 
-#include "core/drafts.h"
-#include "core/patches.h"
-#include "core/report.h"
-#include "core/torch_bounds.h"
+#include "core/draw/drafts.h"
+#include "core/edits/patches.h"
+#include "core/output/logprobs.h"
+#include "core/summary/torch_bounds.h"
 
 TD_INLINE td_fault td_setting_fault(const td_row *row) {
     int i = 0;

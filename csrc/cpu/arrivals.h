@@ -3,7 +3,7 @@
 #ifndef TD_CPU_ARRIVALS_H
 #define TD_CPU_ARRIVALS_H
 
-#include "core/race.h"
+#include "core/draw/race.h"
 
 #if TD_LANES > 1
 #define TD_CHAINS 4 /* independent vectors that hide the multiplier's latency on Zen 3 */

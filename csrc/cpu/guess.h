@@ -4,7 +4,7 @@
 #ifndef TD_CPU_GUESS_H
 #define TD_CPU_GUESS_H
 
-#include "core/nucleus.h"
+#include "core/filters/nucleus.h"
 
 /* A guessed weight over the true one lies between these, with room for rounding. */
 #define TD_GUESS_LEAST 0.999

@@ -2,7 +2,7 @@
 #ifndef TD_CPU_ISA_H
 #define TD_CPU_ISA_H
 
-#include "core/plan.h"
+#include "core/plan/plan.h"
 
 /* Runs rows `start` to `end` - 1 in an aligned workspace. False if one of them is bad. */
 typedef bool td_run_rows(const td_plan *plan, char *workspace, uint32_t start, uint32_t end);

@@ -2,7 +2,7 @@
 #ifndef TD_CPU_PENALTIES_H
 #define TD_CPU_PENALTIES_H
 
-#include "core/patches.h"
+#include "core/edits/patches.h"
 
 /* Writes a bit for each entry of the window, set if its token may lie in a group that reaches
  * `floor`. */

@@ -1,6 +1,6 @@
 /* The rows in plain C, for any processor. */
-#include "core/items.h"
-#include "core/lanes.h"
+#include "core/base/items.h"
+#include "core/row/lanes.h"
 
 typedef uint32_t td_ivec;
 

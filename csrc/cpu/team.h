@@ -1,5 +1,5 @@
 /* The CPU's team of one thread, over an instruction set's td_vec primitives. Beyond those of
- * core/lanes.h, the instruction set defines those that cpu/scalar.c shows. */
+ * core/row/lanes.h, the instruction set defines those that cpu/scalar.c shows. */
 #ifndef TD_CPU_TEAM_H
 #define TD_CPU_TEAM_H
 
@@ -8,7 +8,7 @@
 #define td_members() 1u
 typedef uint64_t td_bits;
 
-#include "core/span.h"
+#include "core/row/span.h"
 
 /* 2^x for x <= 0, and 2^-126 below -126. The polynomial, highest term first, is a minimax fit of
  * the relative error on [-1/2, 1/2]: within 2e-7, and exact at 0. */

@@ -18,8 +18,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "core/extras.h"
-#include "core/settings.h"
+#include "core/plan/extras.h"
+#include "core/plan/settings.h"
 #include "runtime.h"
 
 #define HOST (-1)                       /* in place of a CUDA device's number */

@@ -2,7 +2,7 @@
 #define TDPY_IMPORTS_NUMPY
 #include "python/request.h"
 
-#include "cpu/float_mode.h"
+#include "core/base/float_mode.h"
 #include "python/docstrings.h"
 
 /* The public functions. Reading their arguments rounds numbers, so it needs the default mode. */

@@ -1,7 +1,7 @@
 /* Running a request on the CPU. */
 #include "python/request.h"
 
-#include "core/plan.h"
+#include "core/plan/plan.h"
 #include "python/pool.h"
 #include "python/signals.h"
 

@@ -1,5 +1,5 @@
-/* The numeric settings: a scalar, or one value for each row. core/settings.h says which values each
- * takes. Whatever is on the host is checked here; the kernels check what is on a device. */
+/* The numeric settings: a scalar, or one value for each row. core/plan/settings.h says which values
+ * each takes. Whatever is on the host is checked here; the kernels check what is on a device. */
 #include "python/request.h"
 
 typedef struct setting_facts {

@@ -1,0 +1,110 @@
+/* Reading and writing one item of any type, at any alignment. */
+#ifndef TD_CORE_BASE_ITEMS_H
+#define TD_CORE_BASE_ITEMS_H
+
+#include "core/base/portable.h"
+
+TD_RULE bool td_is_float(td_type type) {
+    return type >= TD_FLOAT16 && type <= TD_FLOAT64;
+}
+
+TD_RULE bool td_is_integer(td_type type) {
+    return type >= TD_INT8 && type <= TD_UINT64;
+}
+
+TD_RULE bool td_is_signed(td_type type) {
+    return type == TD_INT8 || type == TD_INT16 || type == TD_INT32 || type == TD_INT64;
+}
+
+TD_RULE int td_type_size(td_type type) {
+    /* A hex digit for each type, TD_NONE's last: unlike a table, it needs no device memory. */
+    return (int)(UINT64_C(0x84228844221110) >> (4 * type) & 15);
+}
+
+/* The item's bytes, zero-extended. A GPU faults on a misaligned access, so there it takes bytes. */
+TD_RULE uint64_t td_load_bits(const char *item, int size) {
+#ifdef __CUDA_ARCH__
+    if ((uintptr_t)item & (size - 1)) {
+        uint64_t bits = 0;
+        TD_ROLLED
+        for (int i = 0; i < size; i++)
+            bits |= (uint64_t)(uint8_t)item[i] << 8 * i;
+        return bits;
+    }
+#define TD_LOAD_AS(type) return *(const type *)item
+#else
+#define TD_LOAD_AS(type)                  \
+    do {                                  \
+        type bits;                        \
+        memcpy(&bits, item, sizeof bits); \
+        return bits;                      \
+    } while (0)
+#endif
+    if (size == 4)
+        TD_LOAD_AS(uint32_t);
+    if (size == 8)
+        TD_LOAD_AS(uint64_t);
+    if (size == 2)
+        TD_LOAD_AS(uint16_t);
+    return (uint8_t)*item;
+#undef TD_LOAD_AS
+}
+
+/* Stores the low 4 or 8 bytes of `bits`. */
+TD_RULE void td_store_bits(char *item, int size, uint64_t bits) {
+#ifdef __CUDA_ARCH__
+    if ((uintptr_t)item & (size - 1)) {
+        TD_ROLLED
+        for (int i = 0; i < size; i++)
+            item[i] = (char)(bits >> 8 * i);
+    } else if (size == 4) {
+        *(uint32_t *)item = (uint32_t)bits;
+    } else {
+        *(uint64_t *)item = bits;
+    }
+#else
+    uint32_t low = (uint32_t)bits;
+    if (size == 4)
+        memcpy(item, &low, sizeof low);
+    else
+        memcpy(item, &bits, sizeof bits);
+#endif
+}
+
+TD_RULE float td_widen_float16(uint32_t half) {
+    /* Moved into place, a finite half is 2^-112 of its value, subnormals too. */
+    uint32_t size = (half & 0x7fff) << 13;
+    uint32_t bits =
+        size >= 0x0f800000 ? size | 0x7f800000 : td_float_bits(td_bits_float(size) * 0x1p112f);
+    return td_bits_float(bits | (half & 0x8000) << 16);
+}
+
+/* An item of an integer type. Unsigned ones past INT64_MAX saturate. */
+TD_RULE int64_t td_load_integer(const char *item, td_type type) {
+    int size = td_type_size(type);
+    uint64_t bits = td_load_bits(item, size);
+    if (!td_is_signed(type))
+        return (int64_t)TD_MIN(bits, (uint64_t)INT64_MAX);
+    return (int64_t)(bits << (64 - 8 * size)) >> (64 - 8 * size);
+}
+
+/* An item of any number type, rounded once to float32. */
+TD_RULE float td_load_float(const char *item, td_type type) {
+    if (!td_is_float(type))
+        return (float)td_load_integer(item, type);
+    uint64_t bits = td_load_bits(item, td_type_size(type));
+    if (type == TD_FLOAT32)
+        return td_bits_float((uint32_t)bits);
+    if (type == TD_BFLOAT16)
+        return td_bits_float((uint32_t)bits << 16);
+    return type == TD_FLOAT16 ? td_widen_float16((uint32_t)bits) : (float)td_bits_double(bits);
+}
+
+/* An item of any number type, widened. */
+TD_RULE double td_load_double(const char *item, td_type type) {
+    if (type == TD_FLOAT64)
+        return td_bits_double(td_load_bits(item, 8));
+    return td_is_float(type) ? td_load_float(item, type) : (double)td_load_integer(item, type);
+}
+
+#endif

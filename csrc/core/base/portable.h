@@ -1,0 +1,81 @@
+/* What lets the files of core/ compile both as C11 and as CUDA. */
+#ifndef TD_CORE_BASE_PORTABLE_H
+#define TD_CORE_BASE_PORTABLE_H
+
+#include <float.h>
+#include <math.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <string.h>
+
+#include "tokendraw.h"
+
+/* TD_RULE: a pure function, for host and device. TD_INLINE and TD_APART: run by a back end's team,
+ * the first always inlined and the second never, which keeps rare branches out of the hot code. */
+#ifdef __CUDACC__
+#define TD_RULE static __host__ __device__ __forceinline__
+#define TD_INLINE static __device__ __forceinline__
+#define TD_APART static __device__ __noinline__
+#else
+#define TD_RULE static inline __attribute__((always_inline, unused))
+#define TD_INLINE TD_RULE
+#define TD_APART static __attribute__((noinline, unused))
+#endif
+
+#if defined(__CUDA_ARCH__) || defined(__clang__)
+#define TD_UNROLL _Pragma("unroll")
+#define TD_ROLLED _Pragma("unroll 1")
+#elif defined(__CUDACC__)
+#define TD_UNROLL
+#define TD_ROLLED
+#else
+#define TD_UNROLL _Pragma("GCC unroll 16")
+#define TD_ROLLED
+#endif
+
+#define TD_MIN(a, b) ((a) < (b) ? (a) : (b))
+#define TD_MAX(a, b) ((a) > (b) ? (a) : (b))
+
+#define TD_GROUP 64 /* tokens that share a first arrival, and an entry of the summary */
+
+TD_RULE uint32_t td_count_ones(uint64_t bits) {
+#ifdef __CUDA_ARCH__
+    return __popcll(bits);
+#else
+    /* Compilers turn this into one instruction where there is one, and it needs no libgcc. */
+    bits -= bits >> 1 & UINT64_C(0x5555555555555555);
+    bits = (bits & UINT64_C(0x3333333333333333)) + (bits >> 2 & UINT64_C(0x3333333333333333));
+    bits = (bits + (bits >> 4)) & UINT64_C(0x0f0f0f0f0f0f0f0f);
+    return (uint32_t)(bits * UINT64_C(0x0101010101010101) >> 56);
+#endif
+}
+
+TD_RULE float td_saturate(double x) {
+    return (float)TD_MAX(TD_MIN(x, FLT_MAX), -FLT_MAX);
+}
+
+TD_RULE uint32_t td_float_bits(float x) {
+    uint32_t bits;
+    memcpy(&bits, &x, sizeof bits);
+    return bits;
+}
+
+TD_RULE float td_bits_float(uint32_t bits) {
+    float x;
+    memcpy(&x, &bits, sizeof x);
+    return x;
+}
+
+TD_RULE uint64_t td_double_bits(double x) {
+    uint64_t bits;
+    memcpy(&bits, &x, sizeof bits);
+    return bits;
+}
+
+TD_RULE double td_bits_double(uint64_t bits) {
+    double x;
+    memcpy(&x, &bits, sizeof x);
+    return x;
+}
+
+#endif

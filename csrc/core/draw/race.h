@@ -1,0 +1,216 @@
+/* The draw: among the kept tokens, the largest weight over arrival time wins. Scores that can win
+ * are float64. Rough weights and earliest arrivals only rule tokens out. */
+#ifndef TD_CORE_DRAW_RACE_H
+#define TD_CORE_DRAW_RACE_H
+
+#include "core/row/torch_noise.h"
+#include "core/select/select.h"
+
+#define TD_DOUBT (1 + 4 * TD_ROUGH) /* more than the error of a rough score */
+#define TD_HOPELESS 0x1p-70         /* arrival times differ by less than this factor */
+
+typedef struct td_race {
+    td_scale scale;
+    td_noise noise;
+    /* After a rejected draft, a token runs on its weight less this times its draft probability. */
+    double handicap;
+} td_race;
+
+/* The best so far. With TD_NO_RANK, its score is the least that an entry must have. */
+typedef struct td_entry {
+    double score;
+    td_rank rank;
+} td_entry;
+
+/* A token that may win, and what its weight loses. */
+typedef struct td_runner {
+    td_rank rank;
+    uint32_t id;
+    float rough;
+    double loss;
+} td_runner;
+
+TD_INLINE td_noise td_row_noise(const td_row *row, uint32_t stream) {
+    td_noise noise = {(uint64_t)row->settings.seed, stream, (uint32_t)row->settings.step,
+                      (uint32_t)row->settings.lane};
+    return noise;
+}
+
+TD_INLINE td_noise td_race_noise(const td_row *row, uint32_t draw) {
+    return td_row_noise(row, 256 * draw + row->race_kind);
+}
+
+/* The u of a kind that has one for a row. */
+TD_INLINE double td_coin(const td_row *row, uint32_t kind) {
+    return td_uniform(td_noise_words(td_row_noise(row, 0), 0, kind));
+}
+
+/* Down to td_winner, functions are a member's own. */
+
+TD_INLINE float td_draft_prob(const td_row *row, uint32_t slot) {
+    return td_load_float(td_item(&row->draft_probs, slot - row->skew), row->draft_probs.type);
+}
+
+TD_INLINE td_runner td_make_runner(const td_row *row, td_race race, td_rank rank, uint32_t slot,
+                                   float rough) {
+    td_runner runner = {rank, td_rank_id(rank, row->flip), rough,
+                        race.handicap > 0 ? race.handicap * td_draft_prob(row, slot) : 0};
+    return runner;
+}
+
+TD_INLINE bool td_is_beaten(td_entry best, td_runner runner, double earliest) {
+    return runner.rough * TD_DOUBT - runner.loss < best.score * earliest;
+}
+
+TD_INLINE td_entry td_score(td_entry best, td_scale scale, td_runner runner, double arrival) {
+    const double weight = td_weight(scale, td_rank_value(runner.rank)) - runner.loss;
+    const td_entry entry = {weight / arrival, runner.rank};
+    const bool ahead =
+        entry.score > best.score || (entry.score == best.score && entry.rank > best.rank);
+    return weight > TD_UNDERFLOW && ahead ? entry : best;
+}
+
+/* `first` is that of the token's group. */
+TD_INLINE td_entry td_enter(td_entry best, td_race race, td_first first, td_runner runner) {
+    double wait = td_token_wait(race.noise, first, runner.id);
+    if (td_is_beaten(best, runner, td_arrival(first.u, wait)))
+        return best;
+    return td_score(best, race.scale, runner,
+                    td_arrival(td_exponential(first.u), td_exponential(wait)));
+}
+
+TD_INLINE td_entry td_enter_alone(const td_row *row, td_entry best, td_race race, td_rank rank,
+                                  uint32_t slot) {
+    const float rough = td_rough_weight(race.scale, td_rank_value(rank));
+    const td_runner runner = td_make_runner(row, race, rank, slot, rough);
+    if (row->noise != TD_OWN_NOISE) {
+        float arrival = td_torch_arrival(row, runner.id, rough * (2 / best.score));
+        return td_is_beaten(best, runner, arrival) ? best
+                                                   : td_score(best, race.scale, runner, arrival);
+    }
+    td_first first = td_group_first(race.noise, runner.id / TD_GROUP);
+    if (td_is_beaten(best, runner, td_arrival(first.u, 0)))
+        return best;
+    return td_enter(best, race, first, runner);
+}
+
+/* The best of the listed tokens start, start + step... A handicap needs a row without `ids`. */
+TD_INLINE td_entry td_race_listed(const td_row *row, uint32_t n, td_race race, uint32_t start,
+                                  uint32_t step) {
+    td_entry best = {0, TD_NO_RANK};
+    for (uint32_t i = start; i < n; i += step) {
+        const td_rank rank = td_list(row)[i];
+        best = td_enter_alone(row, best, race, rank, td_rank_id(rank, row->flip) - row->first_id);
+    }
+    return best;
+}
+
+TD_INLINE td_entry td_winner(td_entry mine) {
+    /* Scores are not negative, so their bits order them. */
+    const int64_t bits = (int64_t)td_double_bits(mine.score), most = td_team_max(bits);
+    td_entry best = {td_bits_double((uint64_t)most),
+                     td_team_max(bits == most ? mine.rank : TD_NO_RANK)};
+    return best;
+}
+
+/* Every token in a range runs against `best`. */
+TD_APART td_entry td_race_range(td_row *row, td_range range, td_race race, td_entry best) {
+    uint32_t queued = td_queue_reaching(row, range.lo);
+    TD_EACH_QUEUED (g, row, queued) {
+        float buffer[TD_SPAN];
+        const float *span = td_read_span(row, g, buffer);
+        TD_EACH_BIT (j, td_ranks_within(row, g, span, range))
+            best = td_enter_alone(row, best, race, td_rank_at(row, g, span, j), td_slot(g, j));
+    }
+    return td_winner(best);
+}
+
+/* For rows whose groups share no arrival. The heaviest tokens run first, and of the rest only those
+ * that would beat their winner by arriving as early as can be. */
+TD_APART td_rank td_race_singly(td_row *row, td_range range, td_race race) {
+    const double earliest = row->noise == TD_OWN_NOISE ? TD_HOPELESS : td_earliest_of_torch(row);
+    const td_rank heavy = td_weight_floor(race.scale, 0x1p-6);
+    const td_range first = {TD_MAX(range.lo, heavy), range.hi};
+    td_entry best = {0, TD_NO_RANK};
+    best = td_race_range(row, first, race, best);
+    range.hi = first.lo - 1;
+    if (best.rank != TD_NO_RANK) {
+        const td_rank hopeful = td_weight_floor(race.scale, TD_MIN(best.score * earliest, 1));
+        range.lo = TD_MAX(range.lo, hopeful);
+    }
+    return range.lo > range.hi ? best.rank : td_race_range(row, range, race, best).rank;
+}
+
+/* Writes the earliest arrivals of groups `start` to `end` - 1, with no sync. */
+TD_INLINE void td_time_groups(const td_row *row, float *to, uint32_t draw, uint32_t start,
+                              uint32_t end) {
+    const td_noise noise = td_race_noise(row, draw);
+    const uint32_t first_group = row->first_id / TD_GROUP;
+    for (size_t g = start + td_member(); g < end; g += td_members())
+        to[g] = td_earliest_in_group(noise, first_group + (uint32_t)g);
+}
+
+/* Turns earliest arrivals into bounds on scores; `timed` says that the summary has them. Returns
+ * the total weight of the groups' maxima, or 0 for a row whose groups have no such bounds. */
+TD_INLINE float td_bound_groups(td_row *row, td_range range, td_scale scale, uint32_t draw,
+                                bool timed) {
+    if (row->ids.data || (row->noise != TD_OWN_NOISE && !timed))
+        return 0;
+    if (!timed) {
+        td_time_groups(row, row->summary.bound, draw, 0, row->groups);
+        td_team_sync();
+    }
+    const td_summary summary = row->summary;
+    const td_vec floor = td_vec_splat(td_rank_value(range.lo)), top = td_vec_splat(scale.max);
+    td_vec total = td_vec_splat(0);
+    TD_EACH_GROUP (g, row) {
+        td_vec max = td_vec_load(summary.max + g);
+        td_vec best = td_vec_if_reach(max, floor, td_rough_weights(scale, td_vec_min(max, top)));
+        total += best;
+        td_vec bound = best * (float)TD_DOUBT / td_vec_load(summary.bound + g);
+        td_vec_store(summary.bound + g, td_vec_if_reach(max, floor, bound));
+    }
+    return (float)td_team_sum(td_vec_fold_sum(total));
+}
+
+/* The winner among those that score `least` or more, or TD_NO_RANK. */
+TD_INLINE td_rank td_race_above(td_row *row, td_range range, td_race race, float least) {
+    td_entry best = {least, TD_NO_RANK};
+    uint32_t queued = td_queue(row, row->summary.bound, least);
+    TD_EACH_QUEUED (g, row, queued) {
+        if (row->summary.bound[g] < best.score || !td_group_reaches(row, g, range.lo))
+            continue;
+        float buffer[TD_SPAN], weights[TD_SPAN];
+        const float *span = td_read_span(row, g, buffer);
+        if (row->noise != TD_OWN_NOISE) {
+            TD_EACH_BIT (j, td_ranks_within(row, g, span, range))
+                best = td_enter_alone(row, best, race, td_rank_at(row, g, span, j), td_slot(g, j));
+            continue;
+        }
+        td_first first = td_group_first(race.noise, row->first_id / TD_GROUP + g);
+        TD_EACH_VEC (j)
+            td_vec_store(weights + j, td_rough_weights(race.scale, td_vec_load(span + j)));
+        float needed = (float)(best.score * td_arrival(first.u, 0) * (1 / TD_DOUBT));
+        TD_EACH_BIT (j, td_reach(weights, needed)) {
+            const uint32_t slot = td_slot(g, j);
+            td_rank rank = td_rank_of(td_pick(span, j), row->first_id + slot, row->flip);
+            if (td_within(range, rank))
+                best = td_enter(best, race, first,
+                                td_make_runner(row, race, rank, slot, td_pick(weights, j)));
+        }
+    }
+    return td_winner(best).rank;
+}
+
+/* `weight` is what td_bound_groups returned. The winner scores Z / E for an exponential E, and that
+ * weight is at most Z as a rule. So the first wave, which opens at most about 256 groups, holds the
+ * winner 98 times in 100. With no handicap, the best token scores above 1 / 38, which the last wave
+ * is sure to reach. */
+TD_INLINE td_rank td_race_in_row(td_row *row, td_range range, td_race race, float weight) {
+    td_rank winner = TD_NO_RANK;
+    for (; winner == TD_NO_RANK && weight > 0x1p-6f && weight <= FLT_MAX; weight *= 0.25f)
+        winner = td_race_above(row, range, race, weight * 0.25f);
+    return winner == TD_NO_RANK ? td_race_singly(row, range, race) : winner;
+}
+
+#endif

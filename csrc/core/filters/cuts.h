@@ -1,0 +1,46 @@
+/* The ways in which a filter changes the kept set, with min_keep and the rule on ties. */
+#ifndef TD_CORE_FILTERS_CUTS_H
+#define TD_CORE_FILTERS_CUTS_H
+
+#include "core/filters/nucleus.h"
+#include "core/summary/summary.h"
+
+/* The rank down to which min_keep protects tokens from a filter that keeps the best anyway. */
+TD_INLINE td_rank td_guard(td_row *row, td_kept *kept) {
+    return row->settings.min_keep > 1 ? td_select(row, kept, row->settings.min_keep, false)
+                                      : INT64_MAX;
+}
+
+/* Keeps the first max(m, min_keep), and of a greedy row the first. */
+TD_INLINE td_kept td_keep_first(td_row *row, td_kept kept, int64_t m, bool keep_ties, bool hot) {
+    td_rank lo = td_select(row, &kept, row->greedy ? 1 : TD_MAX(m, row->settings.min_keep), hot);
+    return td_cut(row, kept, td_spare(lo, INT64_MAX, keep_ties));
+}
+
+/* Keeps the tokens whose value reaches that of `lo`, its lowest rank. */
+TD_APART td_kept td_keep_from(td_row *row, td_kept kept, td_rank lo) {
+    const bool keep_ties = row->plan->ties == TD_TIES_KEEP;
+    if (lo > kept.range.hi)
+        return td_keep_first(row, kept, 0, keep_ties, false);
+    td_rank guard = td_guard(row, &kept);
+    return td_cut(row, kept, td_spare(lo, guard, keep_ties));
+}
+
+/* Drops the tokens that rank above `hi`. That is done as an edit which bans them, so the kept set
+ * still starts at the row's best token, as all that reads the summary assumes. */
+TD_APART td_kept td_drop_above(td_row *row, td_kept kept, td_rank hi) {
+    if (hi >= kept.range.hi)
+        return kept;
+    td_team_sync(); /* members may still be reading the row */
+    if (td_leads()) {
+        row->ceiling = TD_MIN(row->ceiling, hi);
+        row->edited = true;
+    }
+    td_team_sync();
+    td_summarise_marked(row, row->summary.max, td_rank_value(hi));
+    td_kept rest = td_candidates(row, td_row_max(row));
+    rest.range.lo = kept.range.lo;
+    return td_is_listed(kept) ? td_try_listing(row, rest, row->list_size) : rest;
+}
+
+#endif

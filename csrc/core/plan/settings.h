@@ -1,0 +1,128 @@
+/* The settings that may differ from row to row: their one table, and which values they refuse. */
+#ifndef TD_CORE_PLAN_SETTINGS_H
+#define TD_CORE_PLAN_SETTINGS_H
+
+#include "core/base/items.h"
+
+/* What a setting accepts. The integer domains come first. */
+typedef enum td_domain {
+    TD_ANY_INTEGER,
+    TD_FROM_ONE,
+    TD_WORD,    /* [0, 2^32) */
+    TD_COLUMNS, /* [0, number of columns] */
+    TD_BITS,    /* any integer, taken mod 2^64 */
+    TD_NOT_NAN,
+    TD_FINITE,
+    TD_POSITIVE /* and finite */
+} td_domain;
+
+/* X(field of td_call, integer or real, domain, default) */
+#define TD_SETTINGS(X)                                  \
+    X(top_k, integer, TD_ANY_INTEGER, 0)                \
+    X(min_keep, integer, TD_FROM_ONE, 1)                \
+    X(top_p, real, TD_NOT_NAN, 1)                       \
+    X(min_p, real, TD_NOT_NAN, 0)                       \
+    X(temperature, real, TD_FINITE, 1)                  \
+    X(repetition_penalty, real, TD_POSITIVE, 1)         \
+    X(frequency_penalty, real, TD_FINITE, 0)            \
+    X(presence_penalty, real, TD_FINITE, 0)             \
+    X(history_length, integer, TD_ANY_INTEGER, TD_ALL)  \
+    X(penalty_window, integer, TD_ANY_INTEGER, 0)       \
+    X(prompt_length, integer, TD_ANY_INTEGER, 0)        \
+    X(no_repeat_ngram_size, integer, TD_ANY_INTEGER, 0) \
+    X(dry_multiplier, real, TD_FINITE, 0)               \
+    X(dry_base, real, TD_POSITIVE, 1.75)                \
+    X(dry_allowed_length, integer, TD_ANY_INTEGER, 2)   \
+    X(dry_window, integer, TD_ANY_INTEGER, 0)           \
+    X(top_n_sigma, real, TD_NOT_NAN, 0)                 \
+    X(typical_p, real, TD_NOT_NAN, 1)                   \
+    X(epsilon_cutoff, real, TD_NOT_NAN, 0)              \
+    X(eta_cutoff, real, TD_NOT_NAN, 0)                  \
+    X(xtc_probability, real, TD_NOT_NAN, 0)             \
+    X(xtc_threshold, real, TD_NOT_NAN, 0.1)             \
+    X(count, integer, TD_COLUMNS, TD_ALL)               \
+    X(seed, integer, TD_BITS, 0)                        \
+    X(step, integer, TD_WORD, 0)                        \
+    X(lane, integer, TD_WORD, TD_DEFAULT_LANE)
+
+#define TD_X(name, kind, domain, initial) TD_SETTING_##name,
+enum { TD_SETTINGS(TD_X) TD_SETTING_COUNT };
+#undef TD_X
+
+typedef int64_t td_value_integer;
+typedef float td_value_real;
+
+typedef union td_value {
+    td_value_integer integer;
+    td_value_real real;
+} td_value;
+
+/* One row's settings, by name or by number. */
+typedef union td_settings {
+#define TD_X(name, kind, domain, initial) __attribute__((aligned(8))) td_value_##kind name;
+    struct {
+        TD_SETTINGS(TD_X)
+    };
+#undef TD_X
+    td_value all[TD_SETTING_COUNT];
+} td_settings;
+
+#define TD_BIT(name) (UINT32_C(1) << TD_SETTING_##name)
+
+/* Each kind of work has a test of one row's settings, and the bits of those that it reads. */
+
+#define TD_PENALTIES \
+    (TD_BIT(repetition_penalty) | TD_BIT(frequency_penalty) | TD_BIT(presence_penalty))
+TD_RULE bool td_penalties_are_on(const td_settings *settings) {
+    return settings->repetition_penalty != 1 || settings->frequency_penalty != 0 ||
+           settings->presence_penalty != 0;
+}
+
+#define TD_REPEATS (TD_BIT(no_repeat_ngram_size) | TD_BIT(dry_multiplier))
+TD_RULE bool td_repeats_are_on(const td_settings *settings) {
+    return settings->no_repeat_ngram_size > 0 || settings->dry_multiplier != 0;
+}
+
+#define TD_RESEARCH                                                                          \
+    (TD_BIT(top_n_sigma) | TD_BIT(typical_p) | TD_BIT(epsilon_cutoff) | TD_BIT(eta_cutoff) | \
+     TD_BIT(xtc_probability))
+TD_RULE bool td_research_is_on(const td_settings *settings) {
+    return settings->top_n_sigma > 0 || settings->typical_p < 1 || settings->epsilon_cutoff > 0 ||
+           settings->eta_cutoff > 0 || settings->xtc_probability > 0;
+}
+
+TD_RULE bool td_domain_is_integer(td_domain domain) {
+    return domain <= TD_BITS;
+}
+
+TD_RULE bool td_accepts(td_domain domain, td_value value, int64_t columns) {
+    switch (domain) {
+    case TD_FROM_ONE: return value.integer >= 1;
+    case TD_WORD: return value.integer >= 0 && value.integer <= UINT32_MAX;
+    case TD_COLUMNS: return value.integer >= 0 && value.integer <= columns;
+    case TD_NOT_NAN: return fabsf(value.real) <= INFINITY;
+    case TD_FINITE: return fabsf(value.real) <= FLT_MAX;
+    case TD_POSITIVE: return value.real > 0 && value.real <= FLT_MAX;
+    default: return true;
+    }
+}
+
+/* Reads a setting from an item of any number type. False if the value is refused. */
+TD_RULE bool td_read_setting(td_domain domain, const char *item, td_type type, int64_t columns,
+                             td_value *value) {
+    if (!td_domain_is_integer(domain)) {
+        value->real = td_load_float(item, type);
+    } else if (td_is_float(type)) {
+        double real = td_load_double(item, type);
+        if (!(fabs(real) <= DBL_MAX) || real != trunc(real))
+            return false;
+        value->integer = (int64_t)TD_MAX(TD_MIN(real, 0x1p62), -0x1p62);
+    } else if (domain == TD_BITS && type == TD_UINT64) {
+        value->integer = (int64_t)td_load_bits(item, 8);
+    } else {
+        value->integer = td_load_integer(item, type);
+    }
+    return td_accepts(domain, *value, columns);
+}
+
+#endif

@@ -1,0 +1,75 @@
+/* The shortlist: the ranks of a few tokens in fast memory, gathered, summed and searched. */
+#ifndef TD_CORE_SELECT_LIST_H
+#define TD_CORE_SELECT_LIST_H
+
+#include "core/row/weight.h"
+#include "core/select/sort.h"
+
+/* Queues the groups that may hold a rank of `lo` or more. */
+TD_INLINE uint32_t td_queue_reaching(td_row *row, td_rank lo) {
+    return td_queue(row, row->summary.max, td_rank_value(lo));
+}
+
+/* Writes the ranks in `range`, from the queued groups, in no order. Returns how many there are,
+ * or any number above `room` if they do not fit. */
+TD_INLINE uint32_t td_gather(const td_row *row, uint32_t queued, td_range range, td_rank *to,
+                             uint32_t room) {
+    uint32_t claims = 0, at = 0;
+    TD_EACH_QUEUED (g, row, queued) {
+        if (!td_group_reaches(row, g, range.lo))
+            continue;
+        float buffer[TD_SPAN];
+        const float *span = td_read_span(row, g, buffer);
+        TD_EACH_BIT (j, td_values_within(row, g, span, range)) {
+            td_rank rank = td_rank_at(row, g, span, j);
+            if (td_within(range, rank) && (at = td_claim(&claims)) < room)
+                to[at] = rank;
+        }
+        if (at >= room)
+            break;
+    }
+    return td_team_claimed(&claims);
+}
+
+TD_APART uint32_t td_gather_range(td_row *row, td_range range, td_rank *to, uint32_t room) {
+    return td_gather(row, td_queue_reaching(row, range.lo), range, to, room);
+}
+
+/* Fills td_sums with the running sum of the weights of the first n. So short a sum of float64
+ * errs by less than 2^-42. */
+TD_INLINE void td_sum_weights(const td_row *row, td_scale scale, uint32_t n) {
+    const td_rank *list = td_list(row);
+    double *sums = td_sums(row), mine = 0, total = 0;
+    td_stretch stretch = td_my_stretch(n);
+    td_team_sync(); /* members may still be searching the last sums */
+    for (uint32_t i = stretch.start; i < stretch.end; i++)
+        sums[i] = td_weight(scale, td_rank_value(list[i]));
+    for (uint32_t i = stretch.start; i < stretch.end; i++)
+        mine += sums[i];
+    double running = td_team_scan(mine, &total);
+    for (uint32_t i = stretch.start; i < stretch.end; i++)
+        sums[i] = running += sums[i];
+    td_team_sync();
+}
+
+/* The searches below are each member's own, and end with no sync. */
+
+/* The first of n places at which the running sum reaches `target`, or n. */
+TD_INLINE uint32_t td_place_reaching(const td_row *row, uint32_t n, double target) {
+    const double *sums = td_sums(row);
+    uint32_t start = 0;
+    for (; n > 0; n /= 2)
+        start += sums[start + n / 2] < target ? (n + 1) / 2 : 0;
+    return start;
+}
+
+/* How many of the first n have a rank of `lo` or more. */
+TD_INLINE uint32_t td_count_reaching(const td_row *row, uint32_t n, td_rank lo) {
+    const td_rank *list = td_list(row);
+    uint32_t start = 0;
+    for (; n > 0; n /= 2)
+        start += list[start + n / 2] >= lo ? (n + 1) / 2 : 0;
+    return start;
+}
+
+#endif

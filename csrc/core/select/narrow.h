@@ -1,0 +1,206 @@
+/* One round of radix selection: a histogram of the ranks in a bracket, by count or by mass,
+ * narrows it to the bin in which a target is reached. All sums are of integers, so the order in
+ * which members add to them does not show. */
+#ifndef TD_CORE_SELECT_NARROW_H
+#define TD_CORE_SELECT_NARROW_H
+
+#include "core/select/list.h"
+
+/* A weight counts in units of 2^-62, so a row of up to 2^22 tokens errs by under 2^-41 of its best
+ * weight even if every one of them rounds the same way. */
+#define TD_MASS_UNIT 0x1p62
+
+typedef enum td_source {
+    TD_FROM_SUMMARY, /* for each group, the lowest rank that its best token can have */
+    TD_FROM_LIST,
+    TD_FROM_QUEUE,
+    TD_MASS_FROM_QUEUE
+} td_source;
+
+/* Bin 0 holds the highest ranks. */
+typedef struct td_histogram {
+    uint32_t *counts;
+    uint32_t *masses; /* three words a bin, lowest first: the GPU adds 32 bits atomically */
+    td_rank top;      /* the bracket's hi >> shift */
+    uint32_t bins;
+    int shift;
+    td_range seen; /* the extremes that this member counted */
+} td_histogram;
+
+TD_INLINE td_histogram td_clear_histogram(const td_row *row, td_range range, uint64_t items,
+                                          bool by_mass) {
+    td_histogram histogram = {(uint32_t *)td_sums(row), (uint32_t *)td_list(row), 0, 0, 0,
+                              {INT64_MAX, INT64_MIN}};
+    uint64_t most = TD_MIN(TD_MAX(items, 64), by_mass ? row->list_size * 2 / 3 : TD_BINS);
+    int shift = 0;
+    for (int bit = 32; bit > 0; bit /= 2) {
+        int less = shift + bit - 1;
+        if ((uint64_t)(range.hi >> less) - (uint64_t)(range.lo >> less) >= most)
+            shift += bit;
+    }
+    histogram.shift = shift;
+    histogram.top = range.hi >> shift;
+    histogram.bins = (uint32_t)(histogram.top - (range.lo >> shift)) + 1;
+    td_team_sync(); /* members may still be reading the memory that the bins borrow */
+    TD_SHARE (bin, histogram.bins)
+        histogram.counts[bin] = 0;
+    TD_SHARE (word, by_mass ? 3 * histogram.bins : 0)
+        histogram.masses[word] = 0;
+    td_team_sync();
+    return histogram;
+}
+
+TD_INLINE uint32_t td_tally(td_histogram *histogram, td_rank rank) {
+    uint32_t bin = (uint32_t)(histogram->top - (rank >> histogram->shift));
+    td_atomic_add(&histogram->counts[bin], 1);
+    histogram->seen.lo = TD_MIN(histogram->seen.lo, rank);
+    histogram->seen.hi = TD_MAX(histogram->seen.hi, rank);
+    return bin;
+}
+
+TD_INLINE void td_tally_mass(uint32_t *words, double weight) {
+    uint64_t units = (uint64_t)(int64_t)(weight * TD_MASS_UNIT + 0.5);
+    uint32_t low = (uint32_t)units;
+    uint32_t high = (uint32_t)(units >> 32) + (td_atomic_add(&words[0], low) > ~low);
+    if (td_atomic_add(&words[1], high) > ~high)
+        td_atomic_add(&words[2], 1);
+}
+
+/* With `ids`, which have to be loaded, and on the CPU, only the tokens in `bits` are visited. */
+TD_INLINE void td_tally_bits(const td_row *row, uint32_t g, const float *span, td_bits bits,
+                             td_range range, const td_scale *scale, td_histogram *histogram) {
+#if TD_LANES > 1 /* a whole span in vectors costs what a few tokens cost alone */
+    double weights[TD_SPAN];
+    bool dense = scale && td_count_ones(bits) > TD_SPAN / 4;
+    for (int j = 0; j < (dense ? TD_SPAN : 0); j++)
+        weights[j] = td_weight(*scale, span[j]);
+#else
+    const double *weights = NULL;
+    const bool dense = false;
+#endif
+    TD_EACH_BIT (j, bits) {
+        td_rank rank = td_rank_at(row, g, span, j);
+        if (!td_within(range, rank))
+            continue;
+        uint32_t bin = td_tally(histogram, rank);
+        if (scale)
+            td_tally_mass(&histogram->masses[3 * bin],
+                          dense ? weights[j] : td_weight(*scale, td_rank_value(rank)));
+    }
+}
+
+TD_INLINE void td_tally_queue(const td_row *row, uint32_t queued, td_range range,
+                              const td_scale *scale, td_histogram *histogram) {
+    const bool unrolled = TD_PARTS > 1 && !row->ids.data;
+    /* NOLINTBEGIN(clang-analyzer-deadcode.DeadStores): only the GPU's unrolled loop reads these */
+    const uint32_t first_id = row->first_id, flip = row->flip;
+    const float lo = td_rank_value(range.lo), hi = td_rank_value(range.hi);
+    /* NOLINTEND(clang-analyzer-deadcode.DeadStores) */
+    TD_EACH_QUEUED (g, row, queued) {
+        if (!td_group_reaches(row, g, range.lo))
+            continue;
+        float buffer[TD_SPAN];
+        const float *span = td_read_span(row, g, buffer);
+        if (!unrolled) {
+            td_tally_bits(row, g, span, td_values_within(row, g, span, range), range, scale,
+                          histogram);
+            continue;
+        }
+        TD_UNROLL
+        for (int j = 0; j < TD_SPAN; j++) {
+            if (!(span[j] >= lo && span[j] <= hi))
+                continue;
+            td_rank rank = td_rank_of(span[j], first_id + td_slot(g, j), flip);
+            if (!td_within(range, rank))
+                continue;
+            uint32_t bin = td_tally(histogram, rank);
+            if (scale)
+                td_tally_mass(&histogram->masses[3 * bin], td_weight(*scale, span[j]));
+        }
+    }
+}
+
+TD_INLINE td_rank td_least_best_rank(const td_row *row, uint32_t g) {
+    uint32_t best_id = (row->first_id + g * TD_GROUP) ^ row->flip;
+    return td_rank_floor(row->summary.max[g]) | (row->ids.data ? 0 : best_id & ~(TD_GROUP - 1u));
+}
+
+TD_INLINE double td_bin_amount(const td_histogram *histogram, uint32_t bin, bool by_mass) {
+    const uint32_t *words = &histogram->masses[3 * bin];
+    if (!by_mass)
+        return histogram->counts[bin];
+    return (words[2] * 0x1p64 + words[1] * 0x1p32 + words[0]) / TD_MASS_UNIT;
+}
+
+/* The last bin that is not empty and has less than the target before it. A negative target
+ * stands for that share of the total. With no such bin, `inside` is 0. */
+TD_INLINE td_bracket td_pick_bin(td_row *row, const td_histogram *histogram, td_bracket bracket,
+                                 double target, bool by_mass) {
+    /* Closing in on the ranks that occur skips the rounds that a run of equal values would take. */
+    bracket.range.lo = ~td_team_max(~histogram->seen.lo);
+    bracket.range.hi = td_team_max(histogram->seen.hi);
+    td_stretch stretch = td_my_stretch(histogram->bins);
+    double mine = 0;
+    for (uint32_t bin = stretch.start; bin < stretch.end; bin++)
+        mine += td_bin_amount(histogram, bin, by_mass);
+    double running = bracket.above + td_team_scan(mine, &bracket.total);
+    if (target < 0)
+        target *= -bracket.total;
+    int64_t last = -1;
+    for (uint32_t bin = stretch.start; bin < stretch.end && running < target; bin++) {
+        if (histogram->counts[bin]) {
+            last = bin;
+            bracket.above = running;
+        }
+        running += td_bin_amount(histogram, bin, by_mass);
+    }
+    int64_t picked = td_team_max(last);
+    bracket.inside = 0;
+    if (picked < 0)
+        return bracket;
+    if (last == picked) {
+        td_rank lo = (td_rank)((uint64_t)(histogram->top - last) << histogram->shift);
+        td_rank hi = lo | (td_rank)((UINT64_C(1) << histogram->shift) - 1);
+        bracket.range.lo = TD_MAX(bracket.range.lo, lo);
+        bracket.range.hi = TD_MIN(bracket.range.hi, hi);
+        bracket.inside = histogram->counts[last];
+        row->found = bracket;
+    }
+    td_team_sync();
+    return row->found;
+}
+
+/* `n` counts the groups in the queue or the ranks in the list. `target` includes what lies above
+ * the bracket. Every source overwrites td_sums, and that of masses the shortlist too. */
+TD_APART td_bracket td_narrow(td_row *row, td_source source, uint32_t n, td_bracket bracket,
+                              double target, td_scale scale) {
+    const td_range range = bracket.range;
+    const bool by_mass = source == TD_MASS_FROM_QUEUE;
+    const uint64_t items = source >= TD_FROM_QUEUE ? (uint64_t)n * TD_GROUP : n;
+    td_histogram histogram = td_clear_histogram(row, range, items, by_mass);
+    if (by_mass) {
+        td_tally_queue(row, n, range, &scale, &histogram);
+    } else if (source == TD_FROM_QUEUE) {
+        td_tally_queue(row, n, range, NULL, &histogram);
+    } else {
+        TD_SHARE (i, n) {
+            td_rank rank =
+                source == TD_FROM_LIST ? td_list(row)[i] : td_least_best_rank(row, row->queue[i]);
+            if (td_within(range, rank))
+                td_tally(&histogram, rank);
+        }
+    }
+    return td_pick_bin(row, &histogram, bracket, target, by_mass);
+}
+
+TD_INLINE td_bracket td_open_bracket(td_range range, uint32_t inside) {
+    td_bracket bracket = {range, 0, 0, inside};
+    return bracket;
+}
+
+/* Whether another round can and should follow, to leave at most `most` inside. */
+TD_INLINE bool td_is_wide(td_bracket bracket, double most) {
+    return bracket.inside > TD_MAX(most, 0) && bracket.range.lo < bracket.range.hi;
+}
+
+#endif
