@@ -50,7 +50,7 @@ template <bool plain> TD_INLINE bool td_finish_quickly(const td_plan *plan, td_r
                  : td_quick_race<plain>(plan, row);
 }
 
-TD_APART void td_finish_in_general(td_row *row) {
+TD_NOINLINE void td_finish_in_general(td_row *row) {
     __syncthreads(); /* a quick finish that gave up is done with the shortlist */
     td_finish(row->plan, row);
 }
@@ -70,7 +70,7 @@ TD_INLINE void td_open_aside(const td_plan *plan, uint32_t number, td_row *row) 
 }
 
 /* td_time_groups for the first warp, which has just opened a row that starts at token 0. */
-TD_APART void td_time_aside(const td_row *row, float *to) {
+TD_NOINLINE void td_time_aside(const td_row *row, float *to) {
     __syncwarp();
     const td_noise noise = td_race_noise(row, 0);
     const uint32_t groups = row->races ? row->groups : 0;
@@ -94,15 +94,15 @@ TD_INLINE const td_plan *td_copy_plan(const td_plan *plan) {
 }
 
 /* What else the blocks of a row share out, after they have summarised their slices. */
-TD_APART void td_share_extras(td_row *row, char *near, char *far, td_stretch groups,
-                              bool clustered) {
+TD_NOINLINE void td_share_extras(td_row *row, char *near, char *far, td_stretch groups,
+                                 bool clustered) {
     const td_plan *plan = row->plan;
     const td_summary to = td_summary_at(plan, near, far);
     /* Masses make every patched group need mending. Each block builds the patches for itself, so
      * those must lie in its own memory. */
     if (clustered && row->weighed && td_needs_patches(plan, row) && !plan->layout.far)
         td_patch_part(row, to, groups);
-    if (row->judges) {
+    if (row->has_draft) {
         const double sum = td_sum_draft_probs(row, groups.start, groups.end);
         if (td_leads())
             ((double *)td_piece_at(plan, TD_PIECE_DRAFT_SUMS, near,

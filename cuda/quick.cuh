@@ -25,7 +25,7 @@ TD_INLINE float td_rough_exponential(double u) {
     return log1pf(__fdividef((float)u, (float)(1 - u)));
 }
 
-/* A token's arrival time in draw 0. With a rough weight, its score is well within TD_DOUBT. */
+/* A token's arrival time in draw 0. With a rough weight, its score is well within TD_MARGIN. */
 template <bool plain> TD_INLINE float td_rough_arrival(const td_row *row, td_rank rank) {
     const uint32_t id = td_rank_id(rank, row->flip);
     if (!plain && row->noise != TD_OWN_NOISE)

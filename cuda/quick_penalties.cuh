@@ -23,7 +23,7 @@ TD_INLINE void td_count_if_gathered(td_table marks, int64_t id, bool occurs) {
 }
 
 /* Applies the penalties to the n gathered tokens, and returns their best value. */
-TD_APART float td_penalise_gathered(td_row *row, uint32_t n) {
+TD_NOINLINE float td_penalise_gathered(td_row *row, uint32_t n) {
     td_window windows[2];
     td_penalty_windows(row, windows);
     const td_table marks = {(td_cell *)td_near, TD_QUICK_CELLS - 1};

@@ -12,7 +12,7 @@ template <int each> TD_INLINE int td_clear_winner(const float *scores) {
     TD_UNROLL
     for (int i = 0; i < each; i++)
         best = fmaxf(best, scores[i]);
-    const float close = __int_as_float(td_warp_max(__float_as_int(best))) * (float)(1 / TD_DOUBT);
+    const float close = __int_as_float(td_warp_max(__float_as_int(best))) * (float)(1 / TD_MARGIN);
     int rivals = 0, place = 0;
     TD_UNROLL
     for (int i = 0; i < each; i++) {
@@ -60,9 +60,9 @@ TD_INLINE uint32_t td_pick_winner(const td_plan *plan, const td_row *row, uint32
     return place >= 0 ? kept : 0;
 }
 
-/* For one warp: td_judge_draft on the kept places, with rough arrivals. Returns the token's place,
- * or -1 if it is too close. */
-template <typename size> TD_APART int td_judge_quickly(const td_row *row, uint32_t kept) {
+/* For one warp: td_accept_or_redraw on the kept places, with rough arrivals. Returns the token's
+ * place, or -1 if it is too close. */
+template <typename size> TD_NOINLINE int td_judge_quickly(const td_row *row, uint32_t kept) {
     constexpr int each = size::places / TD_WARP;
     if (row->plan->order == TD_TEMPERATURE_LAST) /* whose weights are not the draw's */
         return -1;

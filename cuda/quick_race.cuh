@@ -22,7 +22,7 @@ template <bool plain> TD_INLINE bool td_has_quick_race(const td_plan *plan, cons
     const bool plain_nucleus = row->weighed && plan->order != TD_TEMPERATURE_LAST &&
                                (plan->order != TD_MIN_P_FIRST || settings->min_p <= 0);
     return settings->top_k <= 0 && (settings->top_p >= 1 || plain_nucleus) &&
-           (plain || (row->races && (!row->judges || td_can_judge_in_race(plan, row)) &&
+           (plain || (row->races && (!row->has_draft || td_can_judge_in_race(plan, row)) &&
                       (!plan->reports || plan->logprobs_of != TD_OF_KEPT)));
 }
 
@@ -62,19 +62,19 @@ TD_INLINE bool td_race_gathered(td_row *row, uint32_t n, td_scale scale, td_rank
         const td_rank rank = td_unsorted(row)[i];
         if (rank < lo)
             continue;
-        float weight = td_rough_weight(scale, td_rank_value(rank)), doubt = 0;
+        float weight = td_rough_weight(scale, td_rank_value(rank)), margin = 0;
         if (handicap > 0) { /* the subtraction keeps the errors of both sides */
-            doubt = weight * (float)(4 * TD_ROUGH);
+            margin = weight * (float)(4 * TD_ROUGH);
             weight -= handicap * td_draft_prob(row, td_rank_id(rank, row->flip) - row->first_id);
         }
         const float arrival = td_rough_arrival<true>(row, rank);
-        const float score = __fdividef(weight + doubt, arrival);
-        sure = fmaxf(sure, handicap > 0 ? __fdividef(weight - doubt, arrival) : score);
+        const float score = __fdividef(weight + margin, arrival);
+        sure = fmaxf(sure, handicap > 0 ? __fdividef(weight - margin, arrival) : score);
         mine = score > best ? rank : mine;
         second = fmaxf(second, fminf(best, score));
         best = fmaxf(best, score);
     }
-    const float close = td_team_max_float(sure) * (float)(1 / TD_DOUBT);
+    const float close = td_team_max_float(sure) * (float)(1 / TD_MARGIN);
     *winner = TD_NO_RANK;
     if (close < least)
         return true;
@@ -91,11 +91,11 @@ TD_INLINE bool td_race_gathered(td_row *row, uint32_t n, td_scale scale, td_rank
 TD_INLINE bool td_is_surely_inside(td_nucleus nucleus, td_rank rank, float total) {
     const double rest = total * (1 + TD_ROUGH) -
                         td_rough_weight(nucleus.scale, td_rank_value(rank)) * (1 - TD_ROUGH);
-    return td_judge(0, rest, nucleus.share * total) == TD_INSIDE;
+    return td_compare_roughly(0, rest, nucleus.share * total) == TD_INSIDE;
 }
 
 /* Whether the draft of an unedited row is accepted, which TD_INSIDE says, for a rough handicap. */
-TD_APART td_verdict td_test_draft(const td_row *row, td_scale scale, double handicap) {
+TD_NOINLINE td_verdict td_test_draft(const td_row *row, td_scale scale, double handicap) {
     const uint32_t slot = td_slot_of_id(row, row->draft);
     if (slot == TD_NO_SLOT)
         return TD_OUTSIDE;
@@ -131,7 +131,7 @@ template <bool plain> TD_INLINE bool td_quick_race(const td_plan *plan, td_row *
     td_rank winner = TD_NO_RANK;
     float handicap = 0;
     bool accepted = false;
-    if (!plain && row->judges) {
+    if (!plain && row->has_draft) {
         const double drafted = td_draft_total(row);
         const td_verdict verdict = td_test_draft(row, scale, weight / drafted);
         handicap = (float)(weight / drafted);

@@ -154,7 +154,7 @@ TD_INLINE bool td_quick_top_k_of(const td_plan *plan, td_row *row, bool penalise
             kept = k <= 2 * TD_WARP
                        ? td_pick_winner<size, 2>(plan, row, k, &winner)
                        : td_pick_winner<size, size::places / TD_WARP>(plan, row, k, &winner);
-        if (!plain && row->judges && kept > 1) {
+        if (!plain && row->has_draft && kept > 1) {
             const int place = td_judge_quickly<size>(row, kept);
             winner = td_list(row)[TD_MAX(place, 0)];
             kept = place >= 0 ? kept : 0;
@@ -176,7 +176,7 @@ TD_INLINE bool td_quick_top_k_of(const td_plan *plan, td_row *row, bool penalise
     return true;
 }
 
-TD_APART bool td_quick_medium_k(td_row *row, bool penalise) {
+TD_NOINLINE bool td_quick_medium_k(td_row *row, bool penalise) {
     return td_quick_top_k_of<td_medium_k, false>(row->plan, row, penalise);
 }
 

@@ -32,8 +32,8 @@ struct td_stream {
 /* Each variant is a function of its own: inlined, their spans would not all stay in registers.
  * A warp stays together to the end, since shuffles among a part of one are slow. */
 template <td_type type, td_feed feed, bool weighed>
-TD_APART void td_stream_as(const td_row *row, const char *origin, float mass_scale, float *max_to,
-                           float *mass_to, uint32_t start, uint32_t end) {
+TD_NOINLINE void td_stream_as(const td_row *row, const char *origin, float mass_scale,
+                              float *max_to, float *mass_to, uint32_t start, uint32_t end) {
     typedef td_raw_span<type> raw_span;
     constexpr int depth = TD_BYTES_IN_FLIGHT / sizeof(raw_span);
     const td_summariser how = {{}, mass_scale, feed != TD_PROBS && feed != TD_LOOSE_PROBS, weighed};

@@ -196,7 +196,7 @@ TD_INLINE float td_group_sum(float mine) {
     return td_quad_sum(td_my_quad(), mine);
 }
 
-TD_RULE bool td_packs(const char *start, td_type type) {
+TD_HOST_DEVICE bool td_packs(const char *start, td_type type) {
     return type >= TD_FLOAT16 && type <= TD_FLOAT32 && (uintptr_t)start % sizeof(uint4) == 0;
 }
 

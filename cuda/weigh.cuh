@@ -26,7 +26,7 @@ static __shared__ uint32_t td_weighers; /* the first block and those that stay *
 static __shared__ double td_weighed[TD_WIDEST_CLUSTER];
 
 template <td_type type, bool logits, bool moment>
-TD_APART double td_weigh_as(const char *origin, td_stretch groups, td_errand errand) {
+TD_NOINLINE double td_weigh_as(const char *origin, td_stretch groups, td_errand errand) {
     const td_scale scale = {0, errand.max, 1, 1, errand.fine, logits};
     const uint32_t step = blockDim.x / TD_PARTS, first = groups.start + threadIdx.x / TD_PARTS;
     constexpr size_t group_bytes = TD_GROUP * td_raw_span<type>::size;
@@ -64,7 +64,7 @@ TD_INLINE double td_weigh_slice(const td_row *row, td_errand errand, uint32_t sl
                            : td_weigh_type<TD_FLOAT16>(row, groups, errand));
 }
 
-TD_APART void td_help_to_weigh(const td_row *row, uint32_t slice) {
+TD_NOINLINE void td_help_to_weigh(const td_row *row, uint32_t slice) {
     for (td_cluster_sync(); td_my_errand.fine != 0; td_cluster_sync()) {
         const double sum = td_weigh_slice(row, td_my_errand, slice, td_weighers);
         if (td_leads()) {

@@ -11,15 +11,15 @@ TD_INLINE td_fault td_setting_fault(const td_row *row) {
     int i = 0;
     while (!row->refused[i])
         i++;
-    const td_column *column = &row->plan->columns[i];
+    const td_row_setting *column = &row->plan->per_row[i];
     td_fault fault = {TD_CAUSE_SETTING, column->where, (double)row->settings.all[i].integer};
     if (column->type != TD_INDEX)
-        fault.value = td_load_double(td_column_item(column, row->index), column->type);
+        fault.value = td_load_double(td_setting_item(column, row->index), column->type);
     return fault;
 }
 
 /* The first id that is refused or else the first bad value, for a row whose max is +inf. */
-TD_APART td_fault td_find_fault(td_row *row) {
+TD_NOINLINE td_fault td_find_fault(td_row *row) {
     int64_t first = INT64_MAX;
     TD_SHARE (column, row->ids.data ? row->count : 0) {
         if (!td_may_list(row, td_listed_id(row, column)))
@@ -45,7 +45,7 @@ TD_APART td_fault td_find_fault(td_row *row) {
     return fault;
 }
 
-TD_APART void td_finish_bad_row(td_row *row, float max) {
+TD_NOINLINE void td_finish_bad_row(td_row *row, float max) {
     const td_plan *plan = row->plan;
     td_fault fault = row->fault;
     if (fault.cause == TD_CAUSE_SETTING)
@@ -90,15 +90,15 @@ TD_INLINE bool td_finish(const td_plan *plan, td_row *row) {
 
     /* With torch's noise, a token outside the nucleus would cost its arrival time. */
     const bool needs_kept =
-        row->judges || row->noise != TD_OWN_NOISE ||
+        row->has_draft || row->noise != TD_OWN_NOISE ||
         (plan->reports && (plan->filtered.length || plan->logprobs_of == TD_OF_KEPT));
     td_scale scale = td_make_scale(row->logits, max, td_filter_temperature(plan, &row->settings));
     td_filtered filtered = td_filter(plan, row, td_candidates(row, max), scale,
                                      !needs_kept && plan->tokens.length <= TD_FEW_DRAWS);
     if (plan->order == TD_TEMPERATURE_LAST || filtered.kept.max != max)
         scale = td_make_scale(row->logits, filtered.kept.max, td_temperature(&row->settings));
-    if (row->judges)
-        td_judge_draft(row, filtered.kept, scale);
+    if (row->has_draft)
+        td_accept_or_redraw(row, filtered.kept, scale);
     else
         td_draw(plan, row, filtered, scale, row->races || td_times_torch_groups(plan, row));
     if (plan->reports && plan->filtered.length)

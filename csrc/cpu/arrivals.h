@@ -11,7 +11,7 @@
 
 /* td_time_groups in whole vectors. Compilers spend most of that loop on packing and
  * unpacking products, so here each word of Philox stays in the low half of a td_wide's lane. */
-TD_APART void td_time_row(const td_row *row) {
+TD_NOINLINE void td_time_row(const td_row *row) {
     static const uint32_t lanes[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
     const td_noise noise = td_race_noise(row, 0);
     const td_wide zero = {0};

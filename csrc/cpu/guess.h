@@ -30,16 +30,16 @@ TD_INLINE td_guess td_guess_span(td_scale scale, const float *span, float floor)
 }
 
 /* With `before` and `total` guessed, the latter perhaps from only some of the row's tokens. */
-TD_INLINE td_verdict td_judge_guess(double before, double total, double share) {
-    double rest = total - before, doubt = total * TD_ROUGH;
+TD_INLINE td_verdict td_compare_guess(double before, double total, double share) {
+    double rest = total - before, margin = total * TD_ROUGH;
     before *= 1 - share;
-    if (before * TD_GUESS_MOST < share * (rest - doubt) * TD_GUESS_LEAST)
+    if (before * TD_GUESS_MOST < share * (rest - margin) * TD_GUESS_LEAST)
         return TD_INSIDE;
-    return before * TD_GUESS_LEAST > share * (rest + doubt) * TD_GUESS_MOST ? TD_OUTSIDE
-                                                                            : TD_TOO_CLOSE;
+    return before * TD_GUESS_LEAST > share * (rest + margin) * TD_GUESS_MOST ? TD_OUTSIDE
+                                                                             : TD_TOO_CLOSE;
 }
 
-TD_APART td_verdict td_guess_nucleus(td_row *row, td_nucleus nucleus, td_range before) {
+TD_NOINLINE td_verdict td_guess_nucleus(td_row *row, td_nucleus nucleus, td_range before) {
     const td_scale scale = nucleus.scale;
     if (scale.coarse != 1 || !td_covers_row(row, nucleus.base))
         return TD_TOO_CLOSE;
@@ -65,7 +65,7 @@ TD_APART td_verdict td_guess_nucleus(td_row *row, td_nucleus nucleus, td_range b
         td_guess guess = td_guess_span(scale, max + g, value);
         maxima += td_vec_fold_sum(guess.all - guess.reaching);
     }
-    if (td_judge_guess(td_my_sum(above), td_my_sum(total) + maxima, nucleus.share) == TD_INSIDE)
+    if (td_compare_guess(td_my_sum(above), td_my_sum(total) + maxima, nucleus.share) == TD_INSIDE)
         return TD_INSIDE;
 
     for (uint32_t start = 0; start < row->groups; start += TD_SPAN) {
@@ -76,7 +76,7 @@ TD_APART td_verdict td_guess_nucleus(td_row *row, td_nucleus nucleus, td_range b
             td_add_to(&total, terms++, td_guess_span(scale, span, value).all);
         }
     }
-    return td_judge_guess(td_my_sum(above), td_my_sum(total), nucleus.share);
+    return td_compare_guess(td_my_sum(above), td_my_sum(total), nucleus.share);
 }
 
 #endif

@@ -32,7 +32,7 @@ TD_INLINE void td_sift_window(const td_row *row, td_window window, td_type type,
 
 /* Penalties that only lower cannot lift a token into the top k. So it is enough to patch the best
  * groups, if k of them then still beat all the others. If not, td_finish patches the whole row. */
-TD_APART void td_patch_best(const td_plan *plan, td_row *row) {
+TD_NOINLINE void td_patch_best(const td_plan *plan, td_row *row) {
     const td_settings *settings = &row->settings;
     const int64_t k = row->greedy ? 1 : TD_MAX(settings->top_k, settings->min_keep);
     bool only_top_k_counts = (row->greedy || (settings->top_k > 0 && plan->order != TD_JOINT)) &&

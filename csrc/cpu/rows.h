@@ -52,7 +52,7 @@ TD_INLINE void td_stream_type(const td_row *row, td_type type, uint32_t start, u
     }
 }
 
-TD_APART void td_stream(const td_row *row, uint32_t start, uint32_t end) {
+TD_NOINLINE void td_stream(const td_row *row, uint32_t start, uint32_t end) {
     if (row->input.type == TD_FLOAT32)
         td_stream_type(row, TD_FLOAT32, start, end);
     else
@@ -88,7 +88,7 @@ TD_INLINE bool td_run_each(const td_plan *plan, char *workspace, uint32_t start,
         td_summarise_row(&row);
         if (td_needs_patches(plan, &row))
             td_patch_best(plan, &row);
-        if (row.judges)
+        if (row.has_draft)
             *row.draft_sums = td_sum_draft_probs(&row, 0, row.groups);
         if (row.races)
             td_time_row(&row);

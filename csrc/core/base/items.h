@@ -4,25 +4,25 @@
 
 #include "core/base/portable.h"
 
-TD_RULE bool td_is_float(td_type type) {
+TD_HOST_DEVICE bool td_is_float(td_type type) {
     return type >= TD_FLOAT16 && type <= TD_FLOAT64;
 }
 
-TD_RULE bool td_is_integer(td_type type) {
+TD_HOST_DEVICE bool td_is_integer(td_type type) {
     return type >= TD_INT8 && type <= TD_UINT64;
 }
 
-TD_RULE bool td_is_signed(td_type type) {
+TD_HOST_DEVICE bool td_is_signed(td_type type) {
     return type == TD_INT8 || type == TD_INT16 || type == TD_INT32 || type == TD_INT64;
 }
 
-TD_RULE int td_type_size(td_type type) {
+TD_HOST_DEVICE int td_type_size(td_type type) {
     /* A hex digit for each type, TD_NONE's last: unlike a table, it needs no device memory. */
     return (int)(UINT64_C(0x84228844221110) >> (4 * type) & 15);
 }
 
 /* The item's bytes, zero-extended. A GPU faults on a misaligned access, so there it takes bytes. */
-TD_RULE uint64_t td_load_bits(const char *item, int size) {
+TD_HOST_DEVICE uint64_t td_load_bits(const char *item, int size) {
 #ifdef __CUDA_ARCH__
     if ((uintptr_t)item & (size - 1)) {
         uint64_t bits = 0;
@@ -51,7 +51,7 @@ TD_RULE uint64_t td_load_bits(const char *item, int size) {
 }
 
 /* Stores the low 4 or 8 bytes of `bits`. */
-TD_RULE void td_store_bits(char *item, int size, uint64_t bits) {
+TD_HOST_DEVICE void td_store_bits(char *item, int size, uint64_t bits) {
 #ifdef __CUDA_ARCH__
     if ((uintptr_t)item & (size - 1)) {
         TD_ROLLED
@@ -71,7 +71,7 @@ TD_RULE void td_store_bits(char *item, int size, uint64_t bits) {
 #endif
 }
 
-TD_RULE float td_widen_float16(uint32_t half) {
+TD_HOST_DEVICE float td_widen_float16(uint32_t half) {
     /* Moved into place, a finite half is 2^-112 of its value, subnormals too. */
     uint32_t size = (half & 0x7fff) << 13;
     uint32_t bits =
@@ -80,7 +80,7 @@ TD_RULE float td_widen_float16(uint32_t half) {
 }
 
 /* An item of an integer type. Unsigned ones past INT64_MAX saturate. */
-TD_RULE int64_t td_load_integer(const char *item, td_type type) {
+TD_HOST_DEVICE int64_t td_load_integer(const char *item, td_type type) {
     int size = td_type_size(type);
     uint64_t bits = td_load_bits(item, size);
     if (!td_is_signed(type))
@@ -89,7 +89,7 @@ TD_RULE int64_t td_load_integer(const char *item, td_type type) {
 }
 
 /* An item of any number type, rounded once to float32. */
-TD_RULE float td_load_float(const char *item, td_type type) {
+TD_HOST_DEVICE float td_load_float(const char *item, td_type type) {
     if (!td_is_float(type))
         return (float)td_load_integer(item, type);
     uint64_t bits = td_load_bits(item, td_type_size(type));
@@ -101,7 +101,7 @@ TD_RULE float td_load_float(const char *item, td_type type) {
 }
 
 /* An item of any number type, widened. */
-TD_RULE double td_load_double(const char *item, td_type type) {
+TD_HOST_DEVICE double td_load_double(const char *item, td_type type) {
     if (type == TD_FLOAT64)
         return td_bits_double(td_load_bits(item, 8));
     return td_is_float(type) ? td_load_float(item, type) : (double)td_load_integer(item, type);

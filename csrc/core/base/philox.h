@@ -18,7 +18,7 @@ typedef struct td_noise {
     uint32_t step, lane;
 } td_noise;
 
-TD_RULE td_words td_philox(uint64_t seed, td_words counter) {
+TD_HOST_DEVICE td_words td_philox(uint64_t seed, td_words counter) {
     uint32_t low = (uint32_t)seed, high = (uint32_t)(seed >> 32);
     TD_UNROLL
     for (int round = 0; round < 10; round++) {
@@ -33,13 +33,13 @@ TD_RULE td_words td_philox(uint64_t seed, td_words counter) {
     return counter;
 }
 
-TD_RULE td_words td_noise_words(td_noise noise, uint32_t index, uint32_t kind) {
+TD_HOST_DEVICE td_words td_noise_words(td_noise noise, uint32_t index, uint32_t kind) {
     td_words counter = {index, noise.stream + kind, noise.step, noise.lane};
     return td_philox(noise.seed, counter);
 }
 
 /* u, strictly between 0 and 1. Every step is exact. */
-TD_RULE double td_uniform(td_words words) {
+TD_HOST_DEVICE double td_uniform(td_words words) {
     uint64_t mantissa = (uint64_t)words.r0 << 20 | words.r1 >> 12;
     return td_bits_double(UINT64_C(0x3ff) << 52 | mantissa) - (1 - 0x1p-53);
 }
@@ -50,31 +50,31 @@ typedef struct td_first {
     uint32_t leader;
 } td_first;
 
-TD_RULE td_first td_group_first(td_noise noise, uint32_t group) {
+TD_HOST_DEVICE td_first td_group_first(td_noise noise, uint32_t group) {
     td_words words = td_noise_words(noise, group, 0);
     td_first first = {td_uniform(words), words.r2 % TD_GROUP};
     return first;
 }
 
 /* The u of a token's wait after its group's first arrival: 0 for the leader. */
-TD_RULE double td_token_wait(td_noise noise, td_first first, uint32_t id) {
+TD_HOST_DEVICE double td_token_wait(td_noise noise, td_first first, uint32_t id) {
     double u = td_uniform(td_noise_words(noise, id, 1));
     return id % TD_GROUP == first.leader ? 0 : u;
 }
 
-TD_RULE double td_exponential(double u) {
+TD_HOST_DEVICE double td_exponential(double u) {
     return -log1p(-u);
 }
 
 /* From the exponentials of the group's first arrival and of the token's wait. */
-TD_RULE double td_arrival(double first, double wait) {
+TD_HOST_DEVICE double td_arrival(double first, double wait) {
     return first / TD_GROUP + wait;
 }
 
 /* Since E >= u, td_arrival of the two u is the earliest that a token can arrive, which spares the
  * logarithms of sure losers. This is the same for a whole group, from one word, and in float32: it
  * may be 2^-23 too large. */
-TD_RULE float td_earliest_in_group(td_noise noise, uint32_t group) {
+TD_HOST_DEVICE float td_earliest_in_group(td_noise noise, uint32_t group) {
     int32_t high = (int32_t)(td_noise_words(noise, group, 0).r0 >> 1);
     return ((float)high + 0x1p-22f) * (0x1p-31f / TD_GROUP);
 }

@@ -10,16 +10,17 @@
 
 #include "tokendraw.h"
 
-/* TD_RULE: a pure function, for host and device. TD_INLINE and TD_APART: run by a back end's team,
- * the first always inlined and the second never, which keeps rare branches out of the hot code. */
+/* TD_HOST_DEVICE: a pure function, for host and device. TD_INLINE and TD_NOINLINE: run by a back
+ * end's team, the first always inlined and the second never, which keeps rare branches out of the
+ * hot code. */
 #ifdef __CUDACC__
-#define TD_RULE static __host__ __device__ __forceinline__
+#define TD_HOST_DEVICE static __host__ __device__ __forceinline__
 #define TD_INLINE static __device__ __forceinline__
-#define TD_APART static __device__ __noinline__
+#define TD_NOINLINE static __device__ __noinline__
 #else
-#define TD_RULE static inline __attribute__((always_inline, unused))
-#define TD_INLINE TD_RULE
-#define TD_APART static __attribute__((noinline, unused))
+#define TD_HOST_DEVICE static inline __attribute__((always_inline, unused))
+#define TD_INLINE TD_HOST_DEVICE
+#define TD_NOINLINE static __attribute__((noinline, unused))
 #endif
 
 #if defined(__CUDA_ARCH__) || defined(__clang__)
@@ -38,7 +39,7 @@
 
 #define TD_GROUP 64 /* tokens that share a first arrival, and an entry of the summary */
 
-TD_RULE uint32_t td_count_ones(uint64_t bits) {
+TD_HOST_DEVICE uint32_t td_count_ones(uint64_t bits) {
 #ifdef __CUDA_ARCH__
     return __popcll(bits);
 #else
@@ -50,29 +51,29 @@ TD_RULE uint32_t td_count_ones(uint64_t bits) {
 #endif
 }
 
-TD_RULE float td_saturate(double x) {
+TD_HOST_DEVICE float td_saturate(double x) {
     return (float)TD_MAX(TD_MIN(x, FLT_MAX), -FLT_MAX);
 }
 
-TD_RULE uint32_t td_float_bits(float x) {
+TD_HOST_DEVICE uint32_t td_float_bits(float x) {
     uint32_t bits;
     memcpy(&bits, &x, sizeof bits);
     return bits;
 }
 
-TD_RULE float td_bits_float(uint32_t bits) {
+TD_HOST_DEVICE float td_bits_float(uint32_t bits) {
     float x;
     memcpy(&x, &bits, sizeof x);
     return x;
 }
 
-TD_RULE uint64_t td_double_bits(double x) {
+TD_HOST_DEVICE uint64_t td_double_bits(double x) {
     uint64_t bits;
     memcpy(&bits, &x, sizeof bits);
     return bits;
 }
 
-TD_RULE double td_bits_double(uint64_t bits) {
+TD_HOST_DEVICE double td_bits_double(uint64_t bits) {
     double x;
     memcpy(&x, &bits, sizeof x);
     return x;

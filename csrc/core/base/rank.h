@@ -18,39 +18,39 @@ typedef struct td_range {
 } td_range;
 
 /* The lowest rank that a token of this value can have. */
-TD_RULE td_rank td_rank_floor(float value) {
+TD_HOST_DEVICE td_rank td_rank_floor(float value) {
     uint32_t bits = td_float_bits(value);
     int32_t size = (int32_t)(bits & 0x7fffffff);
     return (bits >> 31 ? -size : size) * TD_ONE_VALUE;
 }
 
-TD_RULE td_rank td_rank_of(float value, uint32_t id, uint32_t flip) {
+TD_HOST_DEVICE td_rank td_rank_of(float value, uint32_t id, uint32_t flip) {
     return td_rank_floor(value) | (id ^ flip);
 }
 
-TD_RULE float td_rank_value(td_rank rank) {
+TD_HOST_DEVICE float td_rank_value(td_rank rank) {
     int32_t key = (int32_t)(rank >> 32);
     return td_bits_float(key < 0 ? 0x80000000 | -(uint32_t)key : (uint32_t)key);
 }
 
-TD_RULE uint32_t td_rank_id(td_rank rank, uint32_t flip) {
+TD_HOST_DEVICE uint32_t td_rank_id(td_rank rank, uint32_t flip) {
     return (uint32_t)rank ^ flip;
 }
 
 /* The lowest and the highest rank of the same value. */
-TD_RULE td_rank td_ties_floor(td_rank rank) {
+TD_HOST_DEVICE td_rank td_ties_floor(td_rank rank) {
     return rank & ~(TD_ONE_VALUE - 1);
 }
 
-TD_RULE td_rank td_ties_ceiling(td_rank rank) {
+TD_HOST_DEVICE td_rank td_ties_ceiling(td_rank rank) {
     return rank | (TD_ONE_VALUE - 1);
 }
 
-TD_RULE bool td_within(td_range range, td_rank rank) {
+TD_HOST_DEVICE bool td_within(td_range range, td_rank rank) {
     return rank >= range.lo && rank <= range.hi;
 }
 
-TD_RULE td_range td_meet(td_range a, td_range b) {
+TD_HOST_DEVICE td_range td_meet(td_range a, td_range b) {
     td_range both = {TD_MAX(a.lo, b.lo), TD_MIN(a.hi, b.hi)};
     return both;
 }

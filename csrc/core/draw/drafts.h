@@ -5,7 +5,7 @@
 #include "core/draw/draw.h"
 
 /* Sums groups `start` to `end` - 1 of the draft's probabilities: +inf if one is bad. */
-TD_APART double td_sum_draft_probs(const td_row *row, uint32_t start, uint32_t end) {
+TD_NOINLINE double td_sum_draft_probs(const td_row *row, uint32_t start, uint32_t end) {
     const td_view probs = row->draft_probs;
     double total = 0;
     for (uint32_t g = start + td_member() / TD_PARTS; g < end; g += td_members() / TD_PARTS) {
@@ -28,11 +28,11 @@ TD_INLINE double td_draft_total(const td_row *row) {
 }
 
 TD_INLINE bool td_draft_is_bad(const td_row *row) {
-    const double total = row->judges ? td_draft_total(row) : 1;
+    const double total = row->has_draft ? td_draft_total(row) : 1;
     return total == 0 || total > DBL_MAX;
 }
 
-TD_APART td_fault td_find_draft_fault(const td_row *row) {
+TD_NOINLINE td_fault td_find_draft_fault(const td_row *row) {
     int64_t first = INT64_MAX;
     TD_SHARE (column, row->count) {
         const float prob = td_draft_prob(row, column + row->skew);
@@ -71,7 +71,7 @@ TD_INLINE td_rank td_rank_of_draft(const td_row *row, td_kept kept, uint32_t slo
 }
 
 /* `bounded` is what td_bound_groups returned, or negative before it is called. */
-TD_APART td_rank td_race_rest(td_row *row, td_kept kept, td_race race, float *bounded) {
+TD_NOINLINE td_rank td_race_rest(td_row *row, td_kept kept, td_race race, float *bounded) {
     if (td_is_listed(kept) && !row->ids.data)
         return td_winner(td_race_listed(row, kept.listed, race, td_member(), td_members())).rank;
     if (*bounded < 0)
@@ -83,7 +83,7 @@ TD_APART td_rank td_race_rest(td_row *row, td_kept kept, td_race race, float *bo
  *
  * Both depend on the kept weight Z. The test is monotone in it, and each score linear. So what
  * comes out at both ends of a rough Z's error also comes out in between. */
-TD_APART void td_judge_draft(td_row *row, td_kept kept, td_scale scale) {
+TD_NOINLINE void td_accept_or_redraw(td_row *row, td_kept kept, td_scale scale) {
     const uint32_t slot = td_slot_of_id(row, row->draft);
     const double prob = slot == TD_NO_SLOT ? 0 : td_draft_prob(row, slot);
     const double total = td_draft_total(row), coin = td_coin(row, TD_KIND_DRAFT);

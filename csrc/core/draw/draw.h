@@ -54,7 +54,7 @@ TD_INLINE td_rank td_draw_from_row(td_row *row, td_filtered *filtered, td_scale 
 }
 
 /* With more draws than tokens, each member makes whole draws. */
-TD_APART void td_draw_many(const td_row *row, uint32_t listed, td_scale scale) {
+TD_NOINLINE void td_draw_many(const td_row *row, uint32_t listed, td_scale scale) {
     TD_SHARE (draw, (uint32_t)row->plan->tokens.length) {
         if (draw % 256 == 255 && TD_MUST_STOP(row->plan))
             return;

@@ -6,8 +6,8 @@
 #include "core/row/torch_noise.h"
 #include "core/select/select.h"
 
-#define TD_DOUBT (1 + 4 * TD_ROUGH) /* more than the error of a rough score */
-#define TD_HOPELESS 0x1p-70         /* arrival times differ by less than this factor */
+#define TD_MARGIN (1 + 4 * TD_ROUGH) /* more than the error of a rough score */
+#define TD_HOPELESS 0x1p-70          /* arrival times differ by less than this factor */
 
 typedef struct td_race {
     td_scale scale;
@@ -59,7 +59,7 @@ TD_INLINE td_runner td_make_runner(const td_row *row, td_race race, td_rank rank
 }
 
 TD_INLINE bool td_is_beaten(td_entry best, td_runner runner, double earliest) {
-    return runner.rough * TD_DOUBT - runner.loss < best.score * earliest;
+    return runner.rough * TD_MARGIN - runner.loss < best.score * earliest;
 }
 
 TD_INLINE td_entry td_score(td_entry best, td_scale scale, td_runner runner, double arrival) {
@@ -114,7 +114,7 @@ TD_INLINE td_entry td_winner(td_entry mine) {
 }
 
 /* Every token in a range runs against `best`. */
-TD_APART td_entry td_race_range(td_row *row, td_range range, td_race race, td_entry best) {
+TD_NOINLINE td_entry td_race_range(td_row *row, td_range range, td_race race, td_entry best) {
     uint32_t queued = td_queue_reaching(row, range.lo);
     TD_EACH_QUEUED (g, row, queued) {
         float buffer[TD_SPAN];
@@ -127,7 +127,7 @@ TD_APART td_entry td_race_range(td_row *row, td_range range, td_race race, td_en
 
 /* For rows whose groups share no arrival. The heaviest tokens run first, and of the rest only those
  * that would beat their winner by arriving as early as can be. */
-TD_APART td_rank td_race_singly(td_row *row, td_range range, td_race race) {
+TD_NOINLINE td_rank td_race_singly(td_row *row, td_range range, td_race race) {
     const double earliest = row->noise == TD_OWN_NOISE ? TD_HOPELESS : td_earliest_of_torch(row);
     const td_rank heavy = td_weight_floor(race.scale, 0x1p-6);
     const td_range first = {TD_MAX(range.lo, heavy), range.hi};
@@ -167,7 +167,7 @@ TD_INLINE float td_bound_groups(td_row *row, td_range range, td_scale scale, uin
         td_vec max = td_vec_load(summary.max + g);
         td_vec best = td_vec_if_reach(max, floor, td_rough_weights(scale, td_vec_min(max, top)));
         total += best;
-        td_vec bound = best * (float)TD_DOUBT / td_vec_load(summary.bound + g);
+        td_vec bound = best * (float)TD_MARGIN / td_vec_load(summary.bound + g);
         td_vec_store(summary.bound + g, td_vec_if_reach(max, floor, bound));
     }
     return (float)td_team_sum(td_vec_fold_sum(total));
@@ -190,7 +190,7 @@ TD_INLINE td_rank td_race_above(td_row *row, td_range range, td_race race, float
         td_first first = td_group_first(race.noise, row->first_id / TD_GROUP + g);
         TD_EACH_VEC (j)
             td_vec_store(weights + j, td_rough_weights(race.scale, td_vec_load(span + j)));
-        float needed = (float)(best.score * td_arrival(first.u, 0) * (1 / TD_DOUBT));
+        float needed = (float)(best.score * td_arrival(first.u, 0) * (1 / TD_MARGIN));
         TD_EACH_BIT (j, td_reach(weights, needed)) {
             const uint32_t slot = td_slot(g, j);
             td_rank rank = td_rank_of(td_pick(span, j), row->first_id + slot, row->flip);

@@ -17,7 +17,7 @@ TD_INLINE int64_t td_id_at(const td_view *ids, uint32_t position) {
 }
 
 /* The position of the n-th entry from the end that is not padding, or 0 if there are fewer. */
-TD_APART uint32_t td_count_back(td_view history, uint32_t length, int64_t n) {
+TD_NOINLINE uint32_t td_count_back(td_view history, uint32_t length, int64_t n) {
     for (uint32_t end = length; end > 0; end -= TD_MIN(end, td_members())) {
         int64_t position = (int64_t)end - 1 - td_member();
         bool real = position >= 0 && td_id_at(&history, (uint32_t)position) >= 0;

@@ -51,7 +51,7 @@ TD_INLINE float td_penalise(const td_settings *settings, uint32_t marks, float x
 
 /* For a run that is not 0. The power is by squaring, which rounds alike on every back end, and not
  * at all where float64 holds the result. */
-TD_APART float td_penalise_run(const td_settings *settings, uint32_t run, float x) {
+TD_NOINLINE float td_penalise_run(const td_settings *settings, uint32_t run, float x) {
     if (run == TD_BANNED)
         return -INFINITY;
     double penalty = settings->dry_multiplier, power = settings->dry_base;

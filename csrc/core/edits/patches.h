@@ -20,7 +20,7 @@ typedef struct td_patcher {
 } td_patcher;
 
 /* Maps each id to 1 more than one of its columns. */
-TD_APART td_table td_index_ids(td_row *row) {
+TD_NOINLINE td_table td_index_ids(td_row *row) {
     const td_table table = {row->cells, (uint32_t)(td_table_cells(row->count) - 1)}, none = {0, 0};
     bool twice = false;
     td_clear_table(table);
@@ -130,7 +130,7 @@ TD_INLINE void td_mend_summary(td_row *row, bool lazy, td_summary to, td_stretch
 
 /* The biases of an id that is listed twice add up in the order of the list, so each patch falls to
  * one member, which walks the whole list. */
-TD_APART void td_add_up_biases(td_patcher to, td_view ids, td_view values, uint32_t n) {
+TD_NOINLINE void td_add_up_biases(td_patcher to, td_view ids, td_view values, uint32_t n) {
     TD_SHARE (i, n) {
         const uint32_t patch = td_patch_named(&to, td_id_at(&ids, i));
         if (patch != TD_NO_SLOT)
@@ -160,7 +160,7 @@ TD_INLINE void td_fill_biases(const td_patcher *to, td_view ids, td_view values,
 }
 
 /* Of the summary, mends `groups` alone, which must be all unless the row is weighed. */
-TD_APART void td_patch_part(td_row *row, td_summary summary, td_stretch groups) {
+TD_NOINLINE void td_patch_part(td_row *row, td_summary summary, td_stretch groups) {
     td_window windows[2];
     td_penalty_windows(row, windows);
     const td_repeats repeats = row->repeats;

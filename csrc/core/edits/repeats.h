@@ -14,7 +14,7 @@ TD_INLINE uint32_t td_narrow_id(int64_t id) {
 }
 
 /* Writes a window's entries without padding, newest first, with no sync after. Returns how many. */
-TD_APART uint32_t td_list_newest_first(td_window window, uint32_t *to) {
+TD_NOINLINE uint32_t td_list_newest_first(td_window window, uint32_t *to) {
     const td_stretch stretch = td_my_stretch(window.end - window.start);
     uint32_t next = 0;
     double total = 0;
@@ -55,7 +55,7 @@ TD_INLINE uint32_t td_extend_match(const uint32_t *ids, uint32_t n, uint32_t at,
  * This is the Z algorithm, for a team. The match that reaches furthest, from `period` to `end`,
  * shows that the ids before `end` have that period, which settles the places inside it from earlier
  * ones. Each match that the team takes over moves `end` on, so the work is linear. */
-TD_APART void td_match_lengths(const uint32_t *ids, uint32_t n, uint32_t *lengths) {
+TD_NOINLINE void td_match_lengths(const uint32_t *ids, uint32_t n, uint32_t *lengths) {
     uint32_t period = 1, end = 0;
     for (uint32_t start = 1; start <= n;) {
         const uint32_t i = start + td_member();
@@ -103,7 +103,7 @@ TD_INLINE td_table td_index_breakers(const td_row *row) {
 
 /* Fills row->repeats, and returns how many entries it has. runs[i + 1] belongs to ids[i]: it is
  * TD_BANNED, 1 more than the L that DRY penalises, or 0. Ends with no sync. */
-TD_APART uint32_t td_find_repeats(const td_row *row) {
+TD_NOINLINE uint32_t td_find_repeats(const td_row *row) {
     const td_settings *settings = &row->settings;
     const int64_t ngram = settings->no_repeat_ngram_size;
     const bool dry = settings->dry_multiplier != 0;

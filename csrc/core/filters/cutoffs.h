@@ -13,7 +13,7 @@ TD_INLINE td_scale td_filter_scale(const td_row *row, td_kept kept) {
     return td_make_scale(row->logits, kept.max, td_filter_temperature(row->plan, &row->settings));
 }
 
-TD_APART td_kept td_apply_sigma(td_row *row, td_kept kept) {
+TD_NOINLINE td_kept td_apply_sigma(td_row *row, td_kept kept) {
     const td_scale scale = td_make_scale(row->logits, kept.max, 1);
     const td_range unmasked = {td_log_weight_floor(scale, -TD_SIGMA_DEPTH), INT64_MAX};
     const double deviation = td_deviation(row, td_meet(kept.range, unmasked), scale);
@@ -27,7 +27,7 @@ TD_INLINE td_kept td_list_if_few(td_row *row, td_kept kept) {
     return few ? td_try_listing(row, kept, row->list_size) : kept;
 }
 
-TD_APART td_kept td_apply_typical(td_row *row, td_kept kept) {
+TD_NOINLINE td_kept td_apply_typical(td_row *row, td_kept kept) {
     kept = td_list_if_few(row, kept);
     const td_range range = td_typical_range(row, &kept, td_filter_scale(row, kept));
     return td_drop_above(row, td_cut(row, kept, range.lo), range.hi);
@@ -35,34 +35,34 @@ TD_APART td_kept td_apply_typical(td_row *row, td_kept kept) {
 
 /* Where P reaches `share` times s, or with `by_entropy` the lesser of that and sqrt(share) exp(-H).
  * Rough totals settle it unless a token lies within their error. */
-TD_APART td_rank td_share_floor(td_row *row, td_kept kept, double share, bool by_entropy) {
+TD_NOINLINE td_rank td_share_floor(td_row *row, td_kept kept, double share, bool by_entropy) {
     const td_scale scale = td_filter_scale(row, kept);
     for (bool exact = row->exact || td_is_listed(kept); share > 0; exact = true) {
-        double weight = 0, doubt = 2 * TD_ROUGH;
+        double weight = 0, margin = 2 * TD_ROUGH;
         if (by_entropy) {
             const td_totals totals = td_mass_and_moment(row, kept, scale, exact);
             const double centre = td_centre(totals), by_centre = sqrt(share) * td_exp(centre);
             weight = TD_MIN(share * totals.mass, by_centre) * TD_SLACK;
-            doubt += td_centre_doubt(centre);
+            margin += td_centre_margin(centre);
         } else {
             weight = share * td_mass_of(row, kept, scale, exact, true) * TD_SLACK;
         }
         if (exact)
             return td_weight_floor(scale, weight);
-        const td_range close = {td_weight_floor(scale, weight * (1 - doubt)),
-                                td_weight_floor(scale, weight * (1 + doubt)) - 1};
+        const td_range close = {td_weight_floor(scale, weight * (1 - margin)),
+                                td_weight_floor(scale, weight * (1 + margin)) - 1};
         if (td_gather_range(row, td_meet(kept.range, close), td_unsorted(row), 1) == 0)
             return close.lo;
     }
     return kept.range.lo;
 }
 
-TD_APART td_kept td_apply_cutoff(td_row *row, td_kept kept, double share, bool by_entropy) {
+TD_NOINLINE td_kept td_apply_cutoff(td_row *row, td_kept kept, double share, bool by_entropy) {
     kept = td_list_if_few(row, kept);
     return td_keep_from(row, kept, td_share_floor(row, kept, share, by_entropy));
 }
 
-TD_APART td_kept td_apply_xtc(td_row *row, td_kept kept) {
+TD_NOINLINE td_kept td_apply_xtc(td_row *row, td_kept kept) {
     if (td_coin(row, TD_KIND_XTC) >= row->settings.xtc_probability)
         return kept;
     kept = td_list_if_few(row, kept);
@@ -89,7 +89,7 @@ TD_APART td_kept td_apply_xtc(td_row *row, td_kept kept) {
 }
 
 /* Those that follow top-p and min-p. */
-TD_APART td_kept td_apply_last_filters(td_row *row, td_kept kept) {
+TD_NOINLINE td_kept td_apply_last_filters(td_row *row, td_kept kept) {
     const td_settings *settings = &row->settings;
     if (settings->typical_p < 1 && row->plan->order != TD_TEMPERATURE_LAST)
         kept = td_apply_typical(row, kept);

@@ -18,7 +18,7 @@ TD_INLINE td_kept td_keep_first(td_row *row, td_kept kept, int64_t m, bool keep_
 }
 
 /* Keeps the tokens whose value reaches that of `lo`, its lowest rank. */
-TD_APART td_kept td_keep_from(td_row *row, td_kept kept, td_rank lo) {
+TD_NOINLINE td_kept td_keep_from(td_row *row, td_kept kept, td_rank lo) {
     const bool keep_ties = row->plan->ties == TD_TIES_KEEP;
     if (lo > kept.range.hi)
         return td_keep_first(row, kept, 0, keep_ties, false);
@@ -28,7 +28,7 @@ TD_APART td_kept td_keep_from(td_row *row, td_kept kept, td_rank lo) {
 
 /* Drops the tokens that rank above `hi`. That is done as an edit which bans them, so the kept set
  * still starts at the row's best token, as all that reads the summary assumes. */
-TD_APART td_kept td_drop_above(td_row *row, td_kept kept, td_rank hi) {
+TD_NOINLINE td_kept td_drop_above(td_row *row, td_kept kept, td_rank hi) {
     if (hi >= kept.range.hi)
         return kept;
     td_team_sync(); /* members may still be reading the row */

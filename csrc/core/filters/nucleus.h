@@ -44,7 +44,7 @@ TD_INLINE td_rank td_try_rough_cut(td_row *row, td_kept *kept, td_nucleus nucleu
     return TD_NO_RANK;
 }
 
-TD_APART td_kept td_cut_nucleus_slowly(td_row *row, td_kept kept, td_nucleus nucleus) {
+TD_NOINLINE td_kept td_cut_nucleus_slowly(td_row *row, td_kept kept, td_nucleus nucleus) {
     td_rank lo = TD_NO_RANK;
     if (!row->exact && row->count > row->list_size)
         lo = td_try_rough_cut(row, &kept, nucleus);
@@ -71,7 +71,7 @@ TD_INLINE td_kept td_cut_nucleus(td_row *row, td_kept kept, td_nucleus nucleus, 
 typedef enum td_verdict { TD_INSIDE, TD_OUTSIDE, TD_TOO_CLOSE } td_verdict;
 
 /* For a rough weight between `least` and `most` before a token, and a rough target. */
-TD_INLINE td_verdict td_judge(double least, double most, double target) {
+TD_INLINE td_verdict td_compare_roughly(double least, double most, double target) {
     if (most * (1 + TD_ROUGH) < target * (1 - TD_ROUGH))
         return TD_INSIDE;
     return least * (1 - TD_ROUGH) >= target * (1 + TD_ROUGH) ? TD_OUTSIDE : TD_TOO_CLOSE;
@@ -79,7 +79,7 @@ TD_INLINE td_verdict td_judge(double least, double most, double target) {
 
 /* A team of one can do without the summary's masses: see cpu/guess.h. */
 #if TD_PARTS == 1
-TD_APART td_verdict td_guess_nucleus(td_row *row, td_nucleus nucleus, td_range before);
+TD_NOINLINE td_verdict td_guess_nucleus(td_row *row, td_nucleus nucleus, td_range before);
 #endif
 
 TD_INLINE bool td_can_test_nucleus(const td_row *row) {
@@ -101,7 +101,7 @@ TD_INLINE td_verdict td_test_nucleus(td_row *row, td_nucleus nucleus, td_rank ra
         if (*total == 0)
             *total = td_rough_mass(row, nucleus.base, nucleus.scale);
         double mass = td_rough_mass(row, before, nucleus.scale);
-        return td_judge(mass, mass, nucleus.share * *total);
+        return td_compare_roughly(mass, mass, nucleus.share * *total);
     }
 #endif
     td_estimate estimate = td_estimate_above(row, nucleus.scale, td_rank_value(rank));
@@ -111,11 +111,11 @@ TD_INLINE td_verdict td_test_nucleus(td_row *row, td_nucleus nucleus, td_rank ra
         *total = td_covers_row(row, nucleus.base) ? estimate.total
                                                   : td_rough_mass(row, nucleus.base, nucleus.scale);
     double target = nucleus.share * *total;
-    td_verdict verdict = td_judge(estimate.least, estimate.most, target);
+    td_verdict verdict = td_compare_roughly(estimate.least, estimate.most, target);
     if (verdict != TD_TOO_CLOSE)
         return verdict;
     double mass = td_rough_mass(row, before, nucleus.scale);
-    return td_judge(mass, mass, target);
+    return td_compare_roughly(mass, mass, target);
 }
 
 #endif

@@ -21,7 +21,7 @@ TD_INLINE double td_distance(td_typical typical, td_rank rank) {
 }
 
 /* The values within `radius`, and by a hair more, so that a token lies within its own distance. */
-TD_APART td_range td_band(td_typical typical, double radius) {
+TD_NOINLINE td_range td_band(td_typical typical, double radius) {
     radius += (1 + fabs(radius) - typical.centre) * 0x1p-46;
     td_range band = {td_log_weight_floor(typical.scale, typical.centre - radius),
                      td_log_weight_floor(typical.scale, typical.centre + radius) - 1};
@@ -73,8 +73,8 @@ TD_INLINE bool td_band_is_sure(const td_row *row, uint32_t n, td_typical typical
 }
 
 /* The radius, if the best tokens show it, and otherwise -1. */
-TD_APART double td_radius_from_list(td_row *row, td_kept *kept, td_typical typical, bool exact) {
-    const double margin = TD_TYPICAL_TIE + (exact ? 0 : 2 * td_centre_doubt(typical.centre));
+TD_NOINLINE double td_radius_from_list(td_row *row, td_kept *kept, td_typical typical, bool exact) {
+    const double margin = TD_TYPICAL_TIE + (exact ? 0 : 2 * td_centre_margin(typical.centre));
     typical.target *= exact ? 1 : 1 + 2 * TD_ROUGH;
     for (uint32_t m = TD_FEW_BEST; m <= row->list_size; m *= 10) {
         *kept = td_list_more(row, *kept, m);
@@ -102,8 +102,8 @@ TD_INLINE double td_nearness_distance(td_rank nearness) {
 
 /* The distance at which the mass, or the count, reaches `target`. It takes a few passes, whatever
  * the row. Overwrites the shortlist. */
-TD_APART double td_radius_from_row(td_row *row, td_range range, td_typical typical, double target,
-                                   bool by_mass) {
+TD_NOINLINE double td_radius_from_row(td_row *row, td_range range, td_typical typical,
+                                      double target, bool by_mass) {
     const td_range any = {td_nearness(by_mass ? TD_TYPICAL_FAR - 1 : INFINITY), td_nearness(0)};
     td_bracket bracket = td_open_bracket(any, row->count);
     while (td_is_wide(bracket, 0)) {
@@ -133,7 +133,7 @@ TD_APART double td_radius_from_row(td_row *row, td_range range, td_typical typic
 }
 
 /* The ranks that typical sampling keeps. May change what is listed. */
-TD_APART td_range td_typical_range(td_row *row, td_kept *kept, td_scale scale) {
+TD_NOINLINE td_range td_typical_range(td_row *row, td_kept *kept, td_scale scale) {
     td_typical typical = {scale, 0, 0, row->settings.min_keep};
     double radius = -1;
     for (int exact = row->exact || td_is_listed(*kept); exact < 2 && radius < 0; exact++) {

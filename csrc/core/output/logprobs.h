@@ -23,7 +23,7 @@ TD_INLINE void td_pad_top(const td_row *row, uint32_t start) {
 }
 
 /* For a row with no distribution. */
-TD_APART void td_report_nothing(const td_row *row) {
+TD_NOINLINE void td_report_nothing(const td_row *row) {
     TD_SHARE (draw, (uint32_t)row->plan->logprob.length)
         td_put_float(row, &row->plan->logprob, draw, NAN);
     td_pad_top(row, 0);
@@ -40,7 +40,7 @@ TD_INLINE float td_drawn_value(const td_row *row, uint32_t draw) {
 }
 
 /* Summarises the row as it was given, and looks up the drawn tokens' values in it. */
-TD_APART void td_undo_edits(td_row *row) {
+TD_NOINLINE void td_undo_edits(td_row *row) {
     const td_plan *plan = row->plan;
     if (td_leads()) {
         td_drop_edits(row);
@@ -58,7 +58,7 @@ TD_APART void td_undo_edits(td_row *row) {
 }
 
 /* Brings back the best tokens, where a filter dropped them. */
-TD_APART void td_lift_ceiling(td_row *row) {
+TD_NOINLINE void td_lift_ceiling(td_row *row) {
     td_team_sync(); /* all have seen the ceiling */
     if (td_leads())
         row->ceiling = INT64_MAX;
@@ -102,7 +102,7 @@ TD_INLINE void td_report_top(td_row *row, td_kept kept, td_scale scale, td_total
 }
 
 /* After the draws. `row_max` is that of all candidates. */
-TD_APART void td_report(td_row *row, td_kept kept, float row_max) {
+TD_NOINLINE void td_report(td_row *row, td_kept kept, float row_max) {
     const td_plan *plan = row->plan;
     td_team_sync(); /* the tokens are written */
     if (plan->logprobs_of != TD_OF_KEPT) {
@@ -127,7 +127,7 @@ TD_APART void td_report(td_row *row, td_kept kept, float row_max) {
     td_report_top(row, kept, scale, td_kept_totals(row, kept, scale), drawn);
 }
 
-TD_APART void td_fill_filtered(const td_row *row, float value) {
+TD_NOINLINE void td_fill_filtered(const td_row *row, float value) {
     const uint32_t columns = (uint32_t)row->plan->filtered.length;
     if (columns == 0)
         return;
@@ -141,7 +141,7 @@ TD_APART void td_fill_filtered(const td_row *row, float value) {
     }
 }
 
-TD_APART void td_report_filtered(td_row *row, td_kept kept, td_scale scale) {
+TD_NOINLINE void td_report_filtered(td_row *row, td_kept kept, td_scale scale) {
     const td_view to = td_view_of(row, &row->plan->filtered);
     const float temperature = td_temperature(&row->settings);
     const double factor = row->logits ? 0 : scale.inverse / td_kept_totals(row, kept, scale).mass;

@@ -128,13 +128,13 @@ static td_status take_arrays(const td_call *call, const td_extras *extras, td_pl
 
 /* ---- Settings ---- */
 
-static td_status take_column(td_plan *plan, int setting, const td_array *rows, td_domain domain,
-                             size_t where) {
+static td_status take_row_setting(td_plan *plan, int setting, const td_array *rows,
+                                  td_domain domain, size_t where) {
     bool index = rows->type == TD_INDEX && setting == TD_SETTING_lane;
     if (!index && (!rows->data || !has_type(rows, domain == TD_BITS ? TD_INTEGERS : TD_NUMBERS)))
         return TD_BAD_TYPE;
-    td_column *column = &plan->columns[setting];
-    *column = (td_column){rows->data, {0}, rows->type, (uint16_t)domain, (uint16_t)where};
+    td_row_setting *column = &plan->per_row[setting];
+    *column = (td_row_setting){rows->data, {0}, rows->type, (uint16_t)domain, (uint16_t)where};
     memcpy(column->row_stride, rows->row_stride, sizeof column->row_stride);
     plan->varying |= 1u << setting;
     return TD_OK;
@@ -166,12 +166,12 @@ static td_status take_settings(const td_call *call, td_plan *plan) {
     if (constants->lane == TD_DEFAULT_LANE) {
         td_array lanes = default_lanes(call);
         constants->lane = 0;
-        take_column(plan, TD_SETTING_lane, &lanes, TD_WORD, offsetof(td_call, lane));
+        take_row_setting(plan, TD_SETTING_lane, &lanes, TD_WORD, offsetof(td_call, lane));
     }
 #define TD_X(name, kind, domain, initial)                                                        \
     if (status == TD_OK && present(&call->name.rows))                                            \
-        status = take_column(plan, TD_SETTING_##name, &call->name.rows, domain,                  \
-                             offsetof(td_call, name));                                           \
+        status = take_row_setting(plan, TD_SETTING_##name, &call->name.rows, domain,             \
+                                  offsetof(td_call, name));                                      \
     else if (status == TD_OK && !td_accepts(domain, constants->all[TD_SETTING_##name], columns)) \
         status = TD_BAD_SETTING;
     TD_SETTINGS(TD_X)

@@ -41,12 +41,12 @@ typedef struct td_layout {
 } td_layout;
 
 /* A setting that has a value for each row. */
-typedef struct td_column {
+typedef struct td_row_setting {
     const char *data;
     int64_t row_stride[TD_ROW_AXES];
     td_type type;
     uint16_t domain, where;
-} td_column;
+} td_row_setting;
 
 /* Fields that every call reads come first, to share few cache lines. */
 typedef struct td_plan {
@@ -64,7 +64,7 @@ typedef struct td_plan {
     td_settings constants;
     td_layout layout;
     td_array input, tokens;
-    td_column columns[TD_SETTING_COUNT];
+    td_row_setting per_row[TD_SETTING_COUNT];
     td_array ids, bias, mask, bitmask, history, bias_ids, bias_values, dry_breakers;
     td_array logprob, top_ids, top_logprobs, support, entropy, filtered;
     td_array drafts, draft_probs, emitted;
@@ -86,22 +86,22 @@ typedef struct td_cell {
 } td_cell;
 
 /* Cells for a table that stays at most half full. */
-TD_RULE uint64_t td_table_cells(uint64_t entries) {
+TD_HOST_DEVICE uint64_t td_table_cells(uint64_t entries) {
     uint64_t cells = 64;
     while (cells < 2 * entries)
         cells *= 2;
     return cells;
 }
 
-TD_RULE uint32_t td_count_groups(uint32_t vocab_offset, uint32_t columns) {
+TD_HOST_DEVICE uint32_t td_count_groups(uint32_t vocab_offset, uint32_t columns) {
     return (vocab_offset % TD_GROUP + columns + TD_GROUP - 1) / TD_GROUP;
 }
 
-TD_RULE int64_t td_row_offset(const uint32_t *index, const int64_t *row_stride) {
+TD_HOST_DEVICE int64_t td_row_offset(const uint32_t *index, const int64_t *row_stride) {
     return index[0] * row_stride[0] + index[1] * row_stride[1] + index[2] * row_stride[2];
 }
 
-TD_RULE void td_row_index(const td_plan *plan, uint32_t number, uint32_t *index) {
+TD_HOST_DEVICE void td_row_index(const td_plan *plan, uint32_t number, uint32_t *index) {
     index[0] = number;
     index[1] = index[2] = 0;
     if (number >= plan->rows[0]) {
@@ -113,20 +113,20 @@ TD_RULE void td_row_index(const td_plan *plan, uint32_t number, uint32_t *index)
 }
 
 /* Item i of a row of an array. */
-TD_RULE char *td_array_item(const td_array *array, const uint32_t *index, uint32_t i) {
+TD_HOST_DEVICE char *td_array_item(const td_array *array, const uint32_t *index, uint32_t i) {
     return (char *)array->data + td_row_offset(index, array->row_stride) + i * array->item_stride;
 }
 
-TD_RULE int64_t td_load_item(const td_array *array, const uint32_t *index, uint32_t i) {
+TD_HOST_DEVICE int64_t td_load_item(const td_array *array, const uint32_t *index, uint32_t i) {
     return td_load_integer(td_array_item(array, index, i), array->type);
 }
 
-TD_RULE void td_store_item(const td_array *array, const uint32_t *index, uint32_t i,
-                           int64_t value) {
+TD_HOST_DEVICE void td_store_item(const td_array *array, const uint32_t *index, uint32_t i,
+                                  int64_t value) {
     td_store_bits(td_array_item(array, index, i), td_type_size(array->type), (uint64_t)value);
 }
 
-TD_RULE const char *td_column_item(const td_column *column, const uint32_t *index) {
+TD_HOST_DEVICE const char *td_setting_item(const td_row_setting *column, const uint32_t *index) {
     return column->data + td_row_offset(index, column->row_stride);
 }
 

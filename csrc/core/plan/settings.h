@@ -73,29 +73,29 @@ typedef union td_settings {
 
 #define TD_PENALTIES \
     (TD_BIT(repetition_penalty) | TD_BIT(frequency_penalty) | TD_BIT(presence_penalty))
-TD_RULE bool td_penalties_are_on(const td_settings *settings) {
+TD_HOST_DEVICE bool td_penalties_are_on(const td_settings *settings) {
     return settings->repetition_penalty != 1 || settings->frequency_penalty != 0 ||
            settings->presence_penalty != 0;
 }
 
 #define TD_REPEATS (TD_BIT(no_repeat_ngram_size) | TD_BIT(dry_multiplier))
-TD_RULE bool td_repeats_are_on(const td_settings *settings) {
+TD_HOST_DEVICE bool td_repeats_are_on(const td_settings *settings) {
     return settings->no_repeat_ngram_size > 0 || settings->dry_multiplier != 0;
 }
 
 #define TD_RESEARCH                                                                          \
     (TD_BIT(top_n_sigma) | TD_BIT(typical_p) | TD_BIT(epsilon_cutoff) | TD_BIT(eta_cutoff) | \
      TD_BIT(xtc_probability))
-TD_RULE bool td_research_is_on(const td_settings *settings) {
+TD_HOST_DEVICE bool td_research_is_on(const td_settings *settings) {
     return settings->top_n_sigma > 0 || settings->typical_p < 1 || settings->epsilon_cutoff > 0 ||
            settings->eta_cutoff > 0 || settings->xtc_probability > 0;
 }
 
-TD_RULE bool td_domain_is_integer(td_domain domain) {
+TD_HOST_DEVICE bool td_domain_is_integer(td_domain domain) {
     return domain <= TD_BITS;
 }
 
-TD_RULE bool td_accepts(td_domain domain, td_value value, int64_t columns) {
+TD_HOST_DEVICE bool td_accepts(td_domain domain, td_value value, int64_t columns) {
     switch (domain) {
     case TD_FROM_ONE: return value.integer >= 1;
     case TD_WORD: return value.integer >= 0 && value.integer <= UINT32_MAX;
@@ -108,8 +108,8 @@ TD_RULE bool td_accepts(td_domain domain, td_value value, int64_t columns) {
 }
 
 /* Reads a setting from an item of any number type. False if the value is refused. */
-TD_RULE bool td_read_setting(td_domain domain, const char *item, td_type type, int64_t columns,
-                             td_value *value) {
+TD_HOST_DEVICE bool td_read_setting(td_domain domain, const char *item, td_type type,
+                                    int64_t columns, td_value *value) {
     if (!td_domain_is_integer(domain)) {
         value->real = td_load_float(item, type);
     } else if (td_is_float(type)) {

@@ -5,31 +5,31 @@
 
 #include "core/plan/plan.h"
 
-TD_RULE void td_put_step(const td_plan *plan, const uint32_t *index, int64_t step) {
-    const td_column *steps = &plan->columns[TD_SETTING_step];
-    td_store_bits((char *)td_column_item(steps, index), td_type_size(steps->type), (uint64_t)step);
+TD_HOST_DEVICE void td_put_step(const td_plan *plan, const uint32_t *index, int64_t step) {
+    const td_row_setting *steps = &plan->per_row[TD_SETTING_step];
+    td_store_bits((char *)td_setting_item(steps, index), td_type_size(steps->type), (uint64_t)step);
 }
 
 /* Advances a row's step by 1, or a sequence's by what it emitted. */
-TD_RULE void td_advance_step(const td_plan *plan, const uint32_t *index) {
-    const td_column *steps = &plan->columns[TD_SETTING_step];
+TD_HOST_DEVICE void td_advance_step(const td_plan *plan, const uint32_t *index) {
+    const td_row_setting *steps = &plan->per_row[TD_SETTING_step];
     const int64_t by = plan->verify ? td_load_item(&plan->emitted, index, 0) : 1;
-    td_put_step(plan, index, td_load_integer(td_column_item(steps, index), steps->type) + by);
+    td_put_step(plan, index, td_load_integer(td_setting_item(steps, index), steps->type) + by);
 }
 
 /* The draft at a position, or -1 if it has none. */
-TD_RULE int64_t td_draft_at(const td_plan *plan, const uint32_t *index) {
+TD_HOST_DEVICE int64_t td_draft_at(const td_plan *plan, const uint32_t *index) {
     return index[0] < plan->drafts.length ? td_load_item(&plan->drafts, index, index[0]) : -1;
 }
 
 /* For a position that has run. Under either rule, a draft is accepted if it is the token. */
-TD_RULE bool td_accepted(const td_plan *plan, const uint32_t *index) {
+TD_HOST_DEVICE bool td_accepted(const td_plan *plan, const uint32_t *index) {
     const int64_t token = td_load_item(&plan->tokens, index, 0);
     return (token >= 0) & (token == td_draft_at(plan, index));
 }
 
 /* Ends the sequence whose first row has this number. False if it reached a bad row. */
-TD_RULE bool td_settle_sequence(const td_plan *plan, uint32_t number) {
+TD_HOST_DEVICE bool td_settle_sequence(const td_plan *plan, uint32_t number) {
     uint32_t index[TD_ROW_AXES];
     td_row_index(plan, number, index);
     while (td_accepted(plan, index))

@@ -24,7 +24,7 @@ TD_INLINE td_view td_view_of(const td_row *row, const td_array *array) {
 
 TD_INLINE void td_read_settings(const td_plan *plan, const uint32_t *index, td_row *row) {
     TD_SHARE (i, TD_SETTING_COUNT) {
-        const td_column *column = &plan->columns[i];
+        const td_row_setting *column = &plan->per_row[i];
         td_value value = plan->constants.all[i];
         bool accepted = true;
         if (plan->varying >> i & 1) {
@@ -32,8 +32,9 @@ TD_INLINE void td_read_settings(const td_plan *plan, const uint32_t *index, td_r
                 value.integer += td_row_offset(index, column->row_stride);
                 accepted = td_accepts(TD_WORD, value, 0);
             } else {
-                accepted = td_read_setting((td_domain)column->domain, td_column_item(column, index),
-                                           column->type, plan->input.length, &value);
+                accepted =
+                    td_read_setting((td_domain)column->domain, td_setting_item(column, index),
+                                    column->type, plan->input.length, &value);
             }
         }
         if (plan->verify && i == TD_SETTING_step && accepted)
@@ -52,7 +53,7 @@ TD_INLINE td_fault td_check_settings(const td_plan *plan, const td_row *row) {
     if (refused) {
         fault.cause = TD_CAUSE_SETTING;
     } else if (plan->advance || plan->verify) {
-        bool narrow = plan->advance && plan->columns[TD_SETTING_step].type == TD_INT32;
+        bool narrow = plan->advance && plan->per_row[TD_SETTING_step].type == TD_INT32;
         if (row->settings.step + (plan->advance != 0) >
             (narrow ? INT32_MAX : (int64_t)UINT32_MAX)) {
             fault.cause = TD_CAUSE_LAST_STEP;
@@ -84,11 +85,11 @@ TD_INLINE void td_find_arrays(const td_plan *plan, uint32_t number, const uint32
     row->ids.data = NULL;
     row->id_limit = plan->id_limit;
     td_drop_edits(row);
-    row->judges = false;
+    row->has_draft = false;
     if (plan->verify == TD_BY_CHANCE) {
         row->draft = td_draft_at(plan, index);
         row->draft_probs = td_view_of(row, &plan->draft_probs);
-        row->judges = row->draft >= 0;
+        row->has_draft = row->draft >= 0;
     }
     if (plan->edits) {
         row->ids = td_view_of(row, &plan->ids);
@@ -105,32 +106,32 @@ TD_INLINE uint32_t td_flip_for(uint8_t ties) {
     return ties == TD_TIES_TRANSFORMERS ? TD_HIGHEST_ID_FIRST : TD_LOWEST_ID_FIRST;
 }
 
-TD_RULE bool td_is_greedy(const td_settings *settings) {
+TD_HOST_DEVICE bool td_is_greedy(const td_settings *settings) {
     return settings->temperature <= 0;
 }
 
 /* The temperature of the draw and of reported numbers. */
-TD_RULE float td_temperature(const td_settings *settings) {
+TD_HOST_DEVICE float td_temperature(const td_settings *settings) {
     return td_is_greedy(settings) ? 1 : settings->temperature;
 }
 
-TD_RULE float td_filter_temperature(const td_plan *plan, const td_settings *settings) {
+TD_HOST_DEVICE float td_filter_temperature(const td_plan *plan, const td_settings *settings) {
     return plan->order == TD_TEMPERATURE_LAST ? 1 : td_temperature(settings);
 }
 
-TD_RULE float td_mass_scale(const td_plan *plan, const td_settings *settings) {
+TD_HOST_DEVICE float td_mass_scale(const td_plan *plan, const td_settings *settings) {
     return (float)TD_LOG2_E / td_filter_temperature(plan, settings);
 }
 
 /* Whether top-k leaves no more than the shortlist holds. */
-TD_RULE bool td_is_shortlisted(const td_plan *plan, const td_settings *settings) {
+TD_HOST_DEVICE bool td_is_shortlisted(const td_plan *plan, const td_settings *settings) {
     return td_is_greedy(settings) || (settings->top_k > 0 && settings->top_k < settings->count &&
                                       settings->top_k <= plan->list_size);
 }
 
 /* Whether a filter or a draft needs the row's total, at a temperature that float32 masses can
  * stand. */
-TD_RULE bool td_is_weighed(const td_plan *plan, const td_settings *settings) {
+TD_HOST_DEVICE bool td_is_weighed(const td_plan *plan, const td_settings *settings) {
     const float temperature = td_filter_temperature(plan, settings);
     const bool nucleus = settings->top_p > 0 && settings->top_p < 1;
     const bool other =

@@ -71,11 +71,11 @@ typedef struct td_row {
     uint32_t bitmask_words;
     float blank; /* what a banned token and an empty slot hold */
     bool logits, greedy, exact;
-    bool edited;  /* reading a span takes more than loading it */
-    bool patched; /* `patches` is filled in */
-    bool weighed; /* the summary has masses */
-    bool races;   /* the draw is likely to need the groups' earliest arrivals */
-    bool judges;  /* it has a draft to accept or reject by chance */
+    bool edited;    /* reading a span takes more than loading it */
+    bool patched;   /* `patches` is filled in */
+    bool weighed;   /* the summary has masses */
+    bool races;     /* the draw is likely to need the groups' earliest arrivals */
+    bool has_draft; /* it has a draft to accept or reject by chance */
     uint8_t noise, race_kind;
     td_rank ceiling;  /* the last edit, which bans the tokens that rank above it */
     float mass_scale; /* log2(e) over the temperature that the filters see */

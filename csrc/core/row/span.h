@@ -45,7 +45,7 @@ TD_INLINE bool td_group_is_whole(const td_row *row, uint32_t g) {
     return g * TD_GROUP >= row->skew && g * TD_GROUP + TD_GROUP - row->skew <= row->count;
 }
 
-TD_APART int64_t td_listed_id(const td_row *row, uint32_t column) {
+TD_NOINLINE int64_t td_listed_id(const td_row *row, uint32_t column) {
     return td_load_integer(td_item(&row->ids, column), row->ids.type);
 }
 
@@ -110,8 +110,8 @@ TD_INLINE void td_gather_items(const td_row *row, const td_view *view, td_type t
     memcpy(buffer, items, sizeof items);
 }
 
-TD_APART void td_read_items(const td_row *row, const td_view *view, uint32_t g, float blank,
-                            float *buffer) {
+TD_NOINLINE void td_read_items(const td_row *row, const td_view *view, uint32_t g, float blank,
+                               float *buffer) {
     if (view->type == TD_FLOAT32) {
         td_gather_items(row, view, TD_FLOAT32, g, blank, buffer);
     } else if (view->type == TD_BFLOAT16) {
@@ -141,7 +141,7 @@ TD_INLINE uint32_t td_pack_flags(uint64_t bytes) {
     return (uint32_t)(ones * UINT64_C(0x0102040810204080) >> 56);
 }
 
-TD_APART td_bits td_allowed_by_mask(const td_row *row, uint32_t g) {
+TD_NOINLINE td_bits td_allowed_by_mask(const td_row *row, uint32_t g) {
     td_bits bits = 0;
     if (row->mask.stride == 1 && td_group_is_whole(row, g)) {
         TD_UNROLL
@@ -170,7 +170,7 @@ TD_INLINE td_bits td_allowed(const td_row *row, uint32_t g) {
 }
 
 /* An entry of `ids` that is no token id spoils its row, as NaN does. */
-TD_APART void td_check_ids(const td_row *row, uint32_t g, float *span) {
+TD_NOINLINE void td_check_ids(const td_row *row, uint32_t g, float *span) {
     TD_ROLLED
     for (int j = 0; j < TD_SPAN && td_slot(g, j) < row->count; j++) {
         int64_t id = td_listed_id(row, td_slot(g, j));
@@ -181,7 +181,7 @@ TD_APART void td_check_ids(const td_row *row, uint32_t g, float *span) {
     }
 }
 
-TD_APART void td_patch_twins(const td_row *row, uint32_t g, float *span) {
+TD_NOINLINE void td_patch_twins(const td_row *row, uint32_t g, float *span) {
     TD_ROLLED
     for (int j = 0; j < TD_SPAN && td_slot(g, j) < row->count; j++) {
         const uint32_t slot = td_find_cell(row->patches.twins, td_token(row, td_slot(g, j)))->word;
@@ -191,7 +191,7 @@ TD_APART void td_patch_twins(const td_row *row, uint32_t g, float *span) {
 }
 
 /* Any span of any row, after the edits in the contract's order. */
-TD_APART void td_read_edited(const td_row *row, uint32_t g, float *span) {
+TD_NOINLINE void td_read_edited(const td_row *row, uint32_t g, float *span) {
     const float *raw = td_read_view(row, &row->input, g, row->blank, span);
     if (raw != span)
         memcpy(span, raw, TD_SPAN * sizeof *span);

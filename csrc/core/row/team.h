@@ -47,7 +47,7 @@ TD_INLINE float td_group_max(float mine);
 TD_INLINE float td_group_sum(float mine);
 
 /* Whether td_load_packed can read the groups of a view whose slot 0 is at `start`. */
-TD_RULE bool td_packs(const char *start, td_type type);
+TD_HOST_DEVICE bool td_packs(const char *start, td_type type);
 /* This member's span of the whole group at `group`, in place or in `buffer`. */
 TD_INLINE const float *td_load_packed(const char *group, td_type type, float *buffer);
 /* The largest of a span, or +inf if it holds NaN or, unless `logits`, a negative number. */

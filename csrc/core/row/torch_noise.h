@@ -62,7 +62,7 @@ TD_INLINE float td_arrival_on_cuda(td_torch_row row, uint32_t id, double too_lat
 }
 
 /* A member's own. */
-TD_APART float td_torch_arrival(const td_row *row, uint32_t id, double too_late) {
+TD_NOINLINE float td_torch_arrival(const td_row *row, uint32_t id, double too_late) {
     if (id >= row->id_limit) /* only if `ids` changes during the call */
         return INFINITY;
     return row->noise == TD_TORCH_CPU ? td_arrival_on_cpu(td_twisted_words(row, id), too_late)

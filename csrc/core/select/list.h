@@ -31,7 +31,7 @@ TD_INLINE uint32_t td_gather(const td_row *row, uint32_t queued, td_range range,
     return td_team_claimed(&claims);
 }
 
-TD_APART uint32_t td_gather_range(td_row *row, td_range range, td_rank *to, uint32_t room) {
+TD_NOINLINE uint32_t td_gather_range(td_row *row, td_range range, td_rank *to, uint32_t room) {
     return td_gather(row, td_queue_reaching(row, range.lo), range, to, room);
 }
 

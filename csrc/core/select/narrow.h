@@ -172,8 +172,8 @@ TD_INLINE td_bracket td_pick_bin(td_row *row, const td_histogram *histogram, td_
 
 /* `n` counts the groups in the queue or the ranks in the list. `target` includes what lies above
  * the bracket. Every source overwrites td_sums, and that of masses the shortlist too. */
-TD_APART td_bracket td_narrow(td_row *row, td_source source, uint32_t n, td_bracket bracket,
-                              double target, td_scale scale) {
+TD_NOINLINE td_bracket td_narrow(td_row *row, td_source source, uint32_t n, td_bracket bracket,
+                                 double target, td_scale scale) {
     const td_range range = bracket.range;
     const bool by_mass = source == TD_MASS_FROM_QUEUE;
     const uint64_t items = source >= TD_FROM_QUEUE ? (uint64_t)n * TD_GROUP : n;

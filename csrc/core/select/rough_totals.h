@@ -46,8 +46,8 @@ TD_INLINE float td_weigh_from(td_scale scale, const float *span, float floor, bo
 }
 
 /* `whole` asks for the moment and the count too. */
-TD_INLINE td_totals td_survey(const td_row *row, uint32_t queued, td_range range, td_scale scale,
-                              bool whole) {
+TD_INLINE td_totals td_add_up_roughly(const td_row *row, uint32_t queued, td_range range,
+                                      td_scale scale, bool whole) {
     td_totals totals = {0, 0, 0};
     const td_vec zero = td_vec_splat(0);
     TD_EACH_QUEUED (g, row, queued) {
@@ -89,20 +89,20 @@ TD_INLINE double td_weigh_densely(td_row *row, uint32_t *queued, td_range range,
 #endif
 
 /* For a range that reaches up to the best token. */
-TD_APART double td_rough_mass(td_row *row, td_range range, td_scale scale) {
+TD_NOINLINE double td_rough_mass(td_row *row, td_range range, td_scale scale) {
     uint32_t queued = td_queue_reaching(row, range.lo);
     double dense = td_weigh_densely(row, &queued, range, scale, false);
-    return dense + td_survey(row, queued, range, scale, false).mass;
+    return dense + td_add_up_roughly(row, queued, range, scale, false).mass;
 }
 
-TD_APART double td_rough_moment(td_row *row, td_range range, td_scale scale) {
+TD_NOINLINE double td_rough_moment(td_row *row, td_range range, td_scale scale) {
     uint32_t queued = td_queue_reaching(row, range.lo);
     double dense = td_weigh_densely(row, &queued, range, scale, true);
-    return dense * TD_LN_2 + td_survey(row, queued, range, scale, true).moment;
+    return dense * TD_LN_2 + td_add_up_roughly(row, queued, range, scale, true).moment;
 }
 
-TD_APART td_totals td_rough_totals(td_row *row, td_range range, td_scale scale) {
-    return td_survey(row, td_queue_reaching(row, range.lo), range, scale, true);
+TD_NOINLINE td_totals td_rough_totals(td_row *row, td_range range, td_scale scale) {
+    return td_add_up_roughly(row, td_queue_reaching(row, range.lo), range, scale, true);
 }
 
 /* The totals of the kept set: exact if it is listed. */

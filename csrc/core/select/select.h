@@ -49,8 +49,8 @@ TD_INLINE td_kept td_cut(const td_row *row, td_kept kept, td_rank lo) {
 
 /* A rank that m of the queued groups, or of the ranks in the list, reach, and at most `most`;
  * range.lo if there are too few. */
-TD_APART td_rank td_floor_among(td_row *row, td_source source, uint32_t n, td_range range,
-                                uint32_t m, uint64_t most) {
+TD_NOINLINE td_rank td_floor_among(td_row *row, td_source source, uint32_t n, td_range range,
+                                   uint32_t m, uint64_t most) {
     const td_scale unused = {0, 0, 0, 0, 0, false};
     td_bracket bracket = td_open_bracket(range, n);
     while (td_is_wide(bracket, (double)most - bracket.above)) {
@@ -80,7 +80,7 @@ TD_INLINE uint32_t td_queue_best(td_row *row, td_range *range, uint32_t m) {
 }
 
 /* The rank of the m-th token in a range, or range.lo. It takes a few passes, whatever the row. */
-TD_APART td_rank td_select_in_row(td_row *row, td_range range, uint32_t m) {
+TD_NOINLINE td_rank td_select_in_row(td_row *row, td_range range, uint32_t m) {
     const td_scale unused = {0, 0, 0, 0, 0, false};
     td_bracket bracket = td_open_bracket(range, row->count);
     const uint32_t most = row->list_size / 4;
@@ -100,7 +100,7 @@ TD_APART td_rank td_select_in_row(td_row *row, td_range range, uint32_t m) {
 }
 
 /* For a range that overflows the shortlist: raises range->lo to its m-th token, and regathers. */
-TD_APART uint32_t td_gather_fewer(td_row *row, td_range *range, uint32_t m) {
+TD_NOINLINE uint32_t td_gather_fewer(td_row *row, td_range *range, uint32_t m) {
     range->lo = td_select_in_row(row, *range, m);
     uint32_t n = td_gather_range(row, *range, td_unsorted(row), row->list_size);
     return TD_MIN(n, row->list_size); /* more only if an id is listed many times */
@@ -125,12 +125,12 @@ TD_INLINE td_kept td_list_best(td_row *row, td_kept kept, uint32_t m) {
     return kept;
 }
 
-TD_APART td_kept td_list_more(td_row *row, td_kept kept, uint32_t m) {
+TD_NOINLINE td_kept td_list_more(td_row *row, td_kept kept, uint32_t m) {
     return td_list_best(row, kept, m);
 }
 
 /* Lists all that are kept, if there are at most `most`. */
-TD_APART td_kept td_try_listing(td_row *row, td_kept kept, uint32_t most) {
+TD_NOINLINE td_kept td_try_listing(td_row *row, td_kept kept, uint32_t most) {
     if (td_is_listed(kept))
         return kept;
     uint32_t queued = td_queue_reaching(row, kept.range.lo);
@@ -146,7 +146,7 @@ TD_APART td_kept td_try_listing(td_row *row, td_kept kept, uint32_t most) {
 }
 
 /* For an m past the shortlist's size. Overwrites the shortlist. */
-TD_APART td_rank td_select_far(td_row *row, td_range range, uint32_t m) {
+TD_NOINLINE td_rank td_select_far(td_row *row, td_range range, uint32_t m) {
     if (m <= row->groups)
         td_queue_best(row, &range, m);
     return td_select_in_row(row, range, m);
@@ -166,7 +166,7 @@ TD_INLINE td_rank td_select(td_row *row, td_kept *kept, int64_t m, bool hot) {
 
 /* The rank of the last token in a range with less than `share` of the range's weight before it.
  * Exact, and a few passes, whatever the row. Overwrites the shortlist. */
-TD_APART td_rank td_select_by_mass(td_row *row, td_range range, td_scale scale, double share) {
+TD_NOINLINE td_rank td_select_by_mass(td_row *row, td_range range, td_scale scale, double share) {
     td_bracket bracket = td_open_bracket(range, row->count);
     double target = -share; /* until the total is known */
     uint32_t most = row->list_size;

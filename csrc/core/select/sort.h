@@ -14,7 +14,7 @@ TD_INLINE void td_order_pair(td_rank *ranks, uint32_t first, uint32_t second) {
 
 /* A bitonic network: in place, in any memory, for any n and any size of team. All its pairs point
  * one way, so the items that would pad n to a power of two never move and can be left out. */
-TD_APART void td_sort_in_place(const td_row *row, td_rank *ranks, uint32_t n) {
+TD_NOINLINE void td_sort_in_place(const td_row *row, td_rank *ranks, uint32_t n) {
     for (uint32_t half = 1; half < n; half *= 2) {
         for (uint32_t gap = half; gap > 0 && !TD_MUST_STOP(row->plan); gap /= 2) {
             uint32_t mirror = gap == half ? 2 * gap - 1 : gap;
@@ -66,7 +66,7 @@ TD_INLINE td_buckets td_make_buckets(const td_row *row, const td_rank *ranks, ui
 }
 
 /* Deals the ranks into buckets, and places each by counting in its own. Overwrites the queue. */
-TD_APART void td_sort_by_buckets(const td_row *row, uint32_t n) {
+TD_NOINLINE void td_sort_by_buckets(const td_row *row, uint32_t n) {
     td_rank *list = td_list(row), *unsorted = td_unsorted(row);
     uint32_t *ends = row->queue, mine = 0, fullest = 0;
     TD_SHARE (bucket, TD_BINS)

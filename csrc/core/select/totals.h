@@ -27,7 +27,7 @@ TD_INLINE void td_log_weights(td_scale scale, const float *values, double *to) {
     }
 }
 
-TD_APART td_totals td_exact_totals(td_row *row, td_range range, td_scale scale) {
+TD_NOINLINE td_totals td_exact_totals(td_row *row, td_range range, td_scale scale) {
     td_totals totals = {0, 0, 0};
     const uint32_t queued = td_queue_reaching(row, range.lo);
     TD_EACH_QUEUED (g, row, queued) {
@@ -66,7 +66,7 @@ TD_INLINE double td_mass_of(td_row *row, td_kept kept, td_scale scale, bool exac
 }
 
 /* The same at the filters' temperature, with the moment. */
-TD_APART td_totals td_mass_and_moment(td_row *row, td_kept kept, td_scale scale, bool exact) {
+TD_NOINLINE td_totals td_mass_and_moment(td_row *row, td_kept kept, td_scale scale, bool exact) {
     if (exact && !td_is_listed(kept))
         return td_exact_totals(row, kept.range, scale);
     if (td_is_listed(kept) || !row->weighed || !td_covers_row(row, kept.range))
@@ -82,13 +82,13 @@ TD_INLINE double td_centre(td_totals totals) {
 }
 
 /* The most by which a rough centre errs. */
-TD_INLINE double td_centre_doubt(double centre) {
+TD_INLINE double td_centre_margin(double centre) {
     return TD_ROUGH * (1 - 2 * centre);
 }
 
 /* The population deviation of ln w over a range. Each span is centred on its own mean and then
  * merged, so that no digits cancel. */
-TD_APART double td_deviation(td_row *row, td_range range, td_scale scale) {
+TD_NOINLINE double td_deviation(td_row *row, td_range range, td_scale scale) {
     double count = 0, mean = 0, squares = 0;
     const uint32_t queued = td_queue_reaching(row, range.lo);
     TD_EACH_QUEUED (g, row, queued) {

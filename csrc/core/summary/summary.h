@@ -50,7 +50,7 @@ TD_INLINE void td_summarise_group(const td_row *row, td_summariser how, uint32_t
 }
 
 /* Groups `start` to `end` - 1 of any row, with no sync. Back ends have faster loops for most. */
-TD_APART void td_summarise(const td_row *row, td_summary to, uint32_t start, uint32_t end) {
+TD_NOINLINE void td_summarise(const td_row *row, td_summary to, uint32_t start, uint32_t end) {
     td_summariser how = td_make_summariser(row, to);
     for (uint32_t g = start + td_member() / TD_PARTS; g < end; g += td_members() / TD_PARTS)
         td_summarise_group(row, how, g);
@@ -75,7 +75,7 @@ TD_INLINE void td_summarise_rest(const td_row *row, td_summary to, td_stretch do
 }
 
 /* Summarises again the groups whose entry in `values` reaches `floor`. */
-TD_APART void td_summarise_marked(td_row *row, const float *values, float floor) {
+TD_NOINLINE void td_summarise_marked(td_row *row, const float *values, float floor) {
     td_summariser how = td_make_summariser(row, row->summary);
     uint32_t queued = td_queue(row, values, floor);
     TD_EACH_QUEUED (g, row, queued)

@@ -39,7 +39,7 @@ TD_INLINE float td_earliest_in_span(const td_row *row, uint32_t g) {
 
 /* For a stretch of groups that this team has summarised. Its best token leaves the far lighter ones
  * no chance. Ends with no sync. */
-TD_APART void td_time_torch_groups(const td_row *row, td_summary to, td_stretch groups) {
+TD_NOINLINE void td_time_torch_groups(const td_row *row, td_summary to, td_stretch groups) {
     float max = row->blank;
     td_team_sync(); /* the maxima are written */
     for (uint32_t g = groups.start + td_member(); g < groups.end; g += td_members())
