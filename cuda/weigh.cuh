@@ -8,7 +8,7 @@
 #include "cluster.cuh"
 #include "team.cuh"
 
-#include "core/select/rough_totals.h"
+#include "core/finish.h"
 
 #define TD_WIDEST_CLUSTER 16
 

@@ -3,7 +3,10 @@
 #ifndef TD_CPU_ARRIVALS_H
 #define TD_CPU_ARRIVALS_H
 
-#include "core/draw/race.h"
+#include "core/base/philox.h"
+#include "core/row/noise.h"
+#include "core/row/team.h"
+#include "core/summary/summary.h"
 
 #if TD_LANES > 1
 #define TD_CHAINS 4 /* independent vectors that hide the multiplier's latency on Zen 3 */

@@ -4,7 +4,15 @@
 #ifndef TD_CPU_GUESS_H
 #define TD_CPU_GUESS_H
 
+#include "core/edits/read.h"
 #include "core/filters/nucleus.h"
+#include "core/row/span.h"
+#include "core/row/team.h"
+#include "core/row/weight.h"
+#include "core/select/list.h"
+#include "core/select/rough_totals.h"
+#include "core/select/select.h"
+#include "core/select/within.h"
 
 /* A guessed weight over the true one lies between these, with room for rounding. */
 #define TD_GUESS_LEAST 0.999

@@ -2,7 +2,12 @@
 #ifndef TD_CPU_PENALTIES_H
 #define TD_CPU_PENALTIES_H
 
+#include "core/edits/history.h"
+#include "core/edits/logit.h"
 #include "core/edits/patches.h"
+#include "core/row/span.h"
+#include "core/row/team.h"
+#include "core/summary/mend.h"
 
 /* Writes a bit for each entry of the window, set if its token may lie in a group that reaches
  * `floor`. */

@@ -8,7 +8,9 @@
 #define td_members() 1u
 typedef uint64_t td_bits;
 
+#include "core/edits/read.h"
 #include "core/row/span.h"
+#include "core/row/team.h"
 
 /* 2^x for x <= 0, and 2^-126 below -126. The polynomial, highest term first, is a minimax fit of
  * the relative error on [-1/2, 1/2]: within 2e-7, and exact at 0. */

@@ -37,6 +37,9 @@
 #define TD_MIN(a, b) ((a) < (b) ? (a) : (b))
 #define TD_MAX(a, b) ((a) > (b) ? (a) : (b))
 
+#define TD_LOG2_E 1.4426950408889634
+#define TD_LN_2 0.6931471805599453
+
 #define TD_GROUP 64 /* tokens that share a first arrival, and an entry of the summary */
 
 TD_HOST_DEVICE uint32_t td_count_ones(uint64_t bits) {

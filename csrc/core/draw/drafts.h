@@ -2,7 +2,17 @@
 #ifndef TD_CORE_DRAW_DRAFTS_H
 #define TD_CORE_DRAW_DRAFTS_H
 
-#include "core/draw/draw.h"
+#include "core/base/philox.h"
+#include "core/draw/race.h"
+#include "core/edits/read.h"
+#include "core/row/noise.h"
+#include "core/row/put.h"
+#include "core/row/span.h"
+#include "core/row/team.h"
+#include "core/row/weight.h"
+#include "core/select/select.h"
+#include "core/select/totals.h"
+#include "core/select/within.h"
 
 /* Sums groups `start` to `end` - 1 of the draft's probabilities: +inf if one is bad. */
 TD_NOINLINE double td_sum_draft_probs(const td_row *row, uint32_t start, uint32_t end) {

@@ -2,26 +2,17 @@
 #ifndef TD_CORE_DRAW_DRAW_H
 #define TD_CORE_DRAW_DRAW_H
 
+#include "core/draw/race.h"
 #include "core/filters/chain.h"
+#include "core/filters/nucleus.h"
+#include "core/row/noise.h"
+#include "core/row/put.h"
+#include "core/row/team.h"
+#include "core/row/weight.h"
+#include "core/select/select.h"
 
 #define TD_FEW_DRAWS 16   /* more than these pay for an exact cut */
 #define TD_FEW_TOKENS 256 /* so few are quicker to race from a list, if there are many draws */
-
-TD_INLINE void td_put_integer(const td_row *row, const td_array *array, uint32_t i, int64_t value) {
-    td_store_item(array, row->index, i, value);
-}
-
-TD_INLINE void td_put_float(const td_row *row, const td_array *array, uint32_t i, float value) {
-    td_store_bits(td_place(row, array, i), sizeof value, td_float_bits(value));
-}
-
-/* One member's. Until td_report, `logprob` holds the token's value. */
-TD_INLINE void td_put_token(const td_plan *plan, const td_row *row, uint32_t draw, td_rank rank) {
-    int64_t id = rank == TD_NO_RANK ? -1 : (int64_t)td_rank_id(rank, row->flip);
-    td_put_integer(row, &plan->tokens, draw, id);
-    if (plan->reports)
-        td_put_float(row, &plan->logprob, draw, td_rank_value(rank));
-}
 
 TD_INLINE td_race td_plain_race(const td_row *row, td_scale scale, uint32_t draw) {
     td_race race = {scale, td_race_noise(row, draw), 0};

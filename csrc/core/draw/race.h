@@ -3,8 +3,15 @@
 #ifndef TD_CORE_DRAW_RACE_H
 #define TD_CORE_DRAW_RACE_H
 
+#include "core/base/philox.h"
+#include "core/edits/read.h"
+#include "core/row/span.h"
+#include "core/row/team.h"
 #include "core/row/torch_noise.h"
-#include "core/select/select.h"
+#include "core/row/weight.h"
+#include "core/select/list.h"
+#include "core/select/within.h"
+#include "core/summary/summary.h"
 
 #define TD_MARGIN (1 + 4 * TD_ROUGH) /* more than the error of a rough score */
 #define TD_HOPELESS 0x1p-70          /* arrival times differ by less than this factor */
@@ -29,21 +36,6 @@ typedef struct td_runner {
     float rough;
     double loss;
 } td_runner;
-
-TD_INLINE td_noise td_row_noise(const td_row *row, uint32_t stream) {
-    td_noise noise = {(uint64_t)row->settings.seed, stream, (uint32_t)row->settings.step,
-                      (uint32_t)row->settings.lane};
-    return noise;
-}
-
-TD_INLINE td_noise td_race_noise(const td_row *row, uint32_t draw) {
-    return td_row_noise(row, 256 * draw + row->race_kind);
-}
-
-/* The u of a kind that has one for a row. */
-TD_INLINE double td_coin(const td_row *row, uint32_t kind) {
-    return td_uniform(td_noise_words(td_row_noise(row, 0), 0, kind));
-}
 
 /* Down to td_winner, functions are a member's own. */
 
@@ -139,15 +131,6 @@ TD_NOINLINE td_rank td_race_singly(td_row *row, td_range range, td_race race) {
         range.lo = TD_MAX(range.lo, hopeful);
     }
     return range.lo > range.hi ? best.rank : td_race_range(row, range, race, best).rank;
-}
-
-/* Writes the earliest arrivals of groups `start` to `end` - 1, with no sync. */
-TD_INLINE void td_time_groups(const td_row *row, float *to, uint32_t draw, uint32_t start,
-                              uint32_t end) {
-    const td_noise noise = td_race_noise(row, draw);
-    const uint32_t first_group = row->first_id / TD_GROUP;
-    for (size_t g = start + td_member(); g < end; g += td_members())
-        to[g] = td_earliest_in_group(noise, first_group + (uint32_t)g);
 }
 
 /* Turns earliest arrivals into bounds on scores; `timed` says that the summary has them. Returns

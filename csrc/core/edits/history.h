@@ -2,8 +2,9 @@
 #ifndef TD_CORE_EDITS_HISTORY_H
 #define TD_CORE_EDITS_HISTORY_H
 
-#include "core/edits/logit.h"
 #include "core/row/open.h"
+#include "core/row/span.h"
+#include "core/row/team.h"
 
 /* Entries of a list of ids. Those from `prompt_length` on count as occurrences. */
 typedef struct td_window {

@@ -76,11 +76,4 @@ TD_INLINE bool td_penalties_lower(const td_settings *settings) {
            settings->presence_penalty >= 0 && settings->dry_multiplier >= 0;
 }
 
-/* Word `index` of the bitmask. Past its end, every token is banned. */
-TD_INLINE uint32_t td_bitmask_word(const td_row *row, uint32_t index) {
-    if (index >= row->bitmask_words)
-        return 0;
-    return (uint32_t)td_load_bits(row->bitmask.data + index * row->bitmask.stride, 4);
-}
-
 #endif

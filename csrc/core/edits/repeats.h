@@ -3,7 +3,10 @@
 #define TD_CORE_EDITS_REPEATS_H
 
 #include "core/edits/history.h"
+#include "core/edits/logit.h"
+#include "core/row/open.h"
 #include "core/row/table.h"
+#include "core/row/team.h"
 
 /* How many ids a member compares before the team takes a match over. */
 #define TD_OWN_COMPARISONS (16 * TD_PARTS)

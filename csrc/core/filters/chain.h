@@ -3,6 +3,15 @@
 #define TD_CORE_FILTERS_CHAIN_H
 
 #include "core/filters/cutoffs.h"
+#include "core/filters/cuts.h"
+#include "core/filters/nucleus.h"
+#include "core/filters/sigma.h"
+#include "core/filters/typical.h"
+#include "core/filters/xtc.h"
+#include "core/plan/plan.h"
+#include "core/row/row.h"
+#include "core/row/weight.h"
+#include "core/select/select.h"
 
 /* What the filters leave: the kept set, less whatever lies outside a nucleus still to be cut. */
 typedef struct td_filtered {
@@ -13,6 +22,18 @@ typedef struct td_filtered {
 TD_INLINE td_kept td_apply_min_p(td_row *row, td_kept kept, td_scale scale) {
     float min_p = row->settings.min_p;
     return min_p > 0 ? td_keep_from(row, kept, td_weight_floor(scale, min_p * TD_SLACK)) : kept;
+}
+
+/* Those that follow top-p and min-p. */
+TD_NOINLINE td_kept td_apply_last_filters(td_row *row, td_kept kept) {
+    const td_settings *settings = &row->settings;
+    if (settings->typical_p < 1 && row->plan->order != TD_TEMPERATURE_LAST)
+        kept = td_apply_typical(row, kept);
+    if (settings->epsilon_cutoff > 0)
+        kept = td_apply_cutoff(row, kept, settings->epsilon_cutoff, false);
+    if (settings->eta_cutoff > 0)
+        kept = td_apply_cutoff(row, kept, settings->eta_cutoff, true);
+    return settings->xtc_probability > 0 ? td_apply_xtc(row, kept) : kept;
 }
 
 /* With `defer`, a top-p cut that would take passes over the row is left pending. */

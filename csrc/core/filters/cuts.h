@@ -2,8 +2,28 @@
 #ifndef TD_CORE_FILTERS_CUTS_H
 #define TD_CORE_FILTERS_CUTS_H
 
-#include "core/filters/nucleus.h"
+#include "core/plan/rules.h"
+#include "core/row/team.h"
+#include "core/row/weight.h"
+#include "core/select/select.h"
+#include "core/select/sort.h"
 #include "core/summary/summary.h"
+
+TD_INLINE td_scale td_filter_scale(const td_row *row, td_kept kept) {
+    return td_make_scale(row->logits, kept.max, td_filter_temperature(row->plan, &row->settings));
+}
+
+/* Filters that need totals are quicker, and exact, on a list. */
+TD_INLINE td_kept td_list_if_few(td_row *row, td_kept kept) {
+    const bool few = row->count <= TD_SORT_BY_COUNTING || !td_covers_row(row, kept.range);
+    return few ? td_try_listing(row, kept, row->list_size) : kept;
+}
+
+/* Where a filter that names `lo` cuts, after min_keep and the rule on ties. */
+TD_INLINE td_rank td_spare(td_rank lo, td_rank guard, bool keep_ties) {
+    lo = TD_MIN(lo, guard);
+    return keep_ties ? td_ties_floor(lo) : lo;
+}
 
 /* The rank down to which min_keep protects tokens from a filter that keeps the best anyway. */
 TD_INLINE td_rank td_guard(td_row *row, td_kept *kept) {

@@ -2,6 +2,12 @@
 #ifndef TD_CORE_FILTERS_NUCLEUS_H
 #define TD_CORE_FILTERS_NUCLEUS_H
 
+#include "core/filters/cuts.h"
+#include "core/row/team.h"
+#include "core/row/weight.h"
+#include "core/select/list.h"
+#include "core/select/rough_totals.h"
+#include "core/select/select.h"
 #include "core/select/totals.h"
 
 /* The tokens that have less than `share` of the weight of `base` before them, and those that reach
@@ -12,12 +18,6 @@ typedef struct td_nucleus {
     double share;
     td_scale scale;
 } td_nucleus;
-
-/* Where a filter that names `lo` cuts, after min_keep and the rule on ties. */
-TD_INLINE td_rank td_spare(td_rank lo, td_rank guard, bool keep_ties) {
-    lo = TD_MIN(lo, guard);
-    return keep_ties ? td_ties_floor(lo) : lo;
-}
 
 /* A rough total settles most cuts that fall near the top. TD_NO_RANK if it does not. */
 TD_INLINE td_rank td_try_rough_cut(td_row *row, td_kept *kept, td_nucleus nucleus) {

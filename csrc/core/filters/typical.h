@@ -2,7 +2,16 @@
 #ifndef TD_CORE_FILTERS_TYPICAL_H
 #define TD_CORE_FILTERS_TYPICAL_H
 
+#include "core/edits/read.h"
+#include "core/filters/cuts.h"
+#include "core/row/team.h"
+#include "core/row/weight.h"
+#include "core/select/list.h"
+#include "core/select/narrow.h"
+#include "core/select/rough_totals.h"
+#include "core/select/select.h"
 #include "core/select/totals.h"
+#include "core/select/within.h"
 
 #define TD_TYPICAL_TIE 0x1p-20 /* distances this close to the last one's are kept with it */
 #define TD_TYPICAL_FAR 64.0    /* tokens about this far from the centre weigh nothing together */
@@ -154,6 +163,12 @@ TD_NOINLINE td_range td_typical_range(td_row *row, td_kept *kept, td_scale scale
         }
     }
     return td_meet(kept->range, td_band(typical, radius + TD_TYPICAL_TIE));
+}
+
+TD_NOINLINE td_kept td_apply_typical(td_row *row, td_kept kept) {
+    kept = td_list_if_few(row, kept);
+    const td_range range = td_typical_range(row, &kept, td_filter_scale(row, kept));
+    return td_drop_above(row, td_cut(row, kept, range.lo), range.hi);
 }
 
 #endif

@@ -6,6 +6,8 @@
 
 #include "tokendraw.h"
 
+#include "core/base/portable.h"
+
 /* Flags that force the rare branches, for tests. */
 typedef enum td_route {
     TD_ROUTE_EXACT = 1,      /* settle every comparison in float64 */

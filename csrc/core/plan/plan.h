@@ -2,6 +2,8 @@
 #ifndef TD_CORE_PLAN_PLAN_H
 #define TD_CORE_PLAN_PLAN_H
 
+#include "core/base/items.h"
+#include "core/base/portable.h"
 #include "core/plan/extras.h"
 #include "core/plan/settings.h"
 

@@ -3,6 +3,7 @@
 #define TD_CORE_PLAN_SETTINGS_H
 
 #include "core/base/items.h"
+#include "core/base/portable.h"
 
 /* What a setting accepts. The integer domains come first. */
 typedef enum td_domain {

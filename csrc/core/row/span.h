@@ -1,9 +1,9 @@
-/* Reading a row through its edits, a span at a time. Members call these on their own. */
+/* Spans: where they lie in a row, and reading those of an array. Members call these on their own.
+ */
 #ifndef TD_CORE_ROW_SPAN_H
 #define TD_CORE_ROW_SPAN_H
 
-#include "core/edits/logit.h"
-#include "core/row/table.h"
+#include "core/row/team.h"
 
 #define TD_WHOLE_SPAN ((td_bits)(~UINT64_C(0) >> (64 - TD_SPAN)))
 #define TD_EACH_VEC(j) TD_UNROLL for (int j = 0; j < TD_SPAN; j += TD_LANES)
@@ -134,108 +134,6 @@ TD_INLINE const float *td_read_view(const td_row *row, const td_view *view, uint
     return buffer;
 }
 
-/* A bit for each of 8 bytes that is not 0. */
-TD_INLINE uint32_t td_pack_flags(uint64_t bytes) {
-    const uint64_t low = UINT64_C(0x7f7f7f7f7f7f7f7f);
-    uint64_t ones = ((((bytes & low) + low) | bytes) & ~low) >> 7;
-    return (uint32_t)(ones * UINT64_C(0x0102040810204080) >> 56);
-}
-
-TD_NOINLINE td_bits td_allowed_by_mask(const td_row *row, uint32_t g) {
-    td_bits bits = 0;
-    if (row->mask.stride == 1 && td_group_is_whole(row, g)) {
-        TD_UNROLL
-        for (int j = 0; j < TD_SPAN; j += 8) {
-            uint64_t bytes = td_load_bits(td_item(&row->mask, td_column_of(row, g, j)), 8);
-            bits |= (td_bits)td_pack_flags(bytes) << j;
-        }
-        return bits;
-    }
-    TD_ROLLED
-    for (int j = 0; j < TD_SPAN; j++) {
-        uint32_t column = td_column_of(row, g, j);
-        bits |= (td_bits)(column < row->count && *td_item(&row->mask, column)) << j;
-    }
-    return bits;
-}
-
-/* The tokens that neither mask bans. With `ids`, td_check_ids applies the bitmask. */
-TD_INLINE td_bits td_allowed(const td_row *row, uint32_t g) {
-    td_bits bits = row->mask.data ? td_allowed_by_mask(row, g) : TD_WHOLE_SPAN;
-    if (row->bitmask.type != TD_NONE && !row->ids.data) {
-        uint32_t word = row->first_id / 32 + 2 * g;
-        bits &= td_my_bits(td_bitmask_word(row, word), td_bitmask_word(row, word + 1));
-    }
-    return bits;
-}
-
-/* An entry of `ids` that is no token id spoils its row, as NaN does. */
-TD_NOINLINE void td_check_ids(const td_row *row, uint32_t g, float *span) {
-    TD_ROLLED
-    for (int j = 0; j < TD_SPAN && td_slot(g, j) < row->count; j++) {
-        int64_t id = td_listed_id(row, td_slot(g, j));
-        if (!td_may_list(row, id))
-            span[j] = NAN;
-        else if (row->bitmask.type != TD_NONE && !(td_bitmask_word(row, id / 32) >> id % 32 & 1))
-            span[j] = row->blank;
-    }
-}
-
-TD_NOINLINE void td_patch_twins(const td_row *row, uint32_t g, float *span) {
-    TD_ROLLED
-    for (int j = 0; j < TD_SPAN && td_slot(g, j) < row->count; j++) {
-        const uint32_t slot = td_find_cell(row->patches.twins, td_token(row, td_slot(g, j)))->word;
-        if (slot && td_is_touched(&row->patches, slot - 1))
-            span[j] = td_apply_patch(row, slot - 1, span[j]);
-    }
-}
-
-/* Any span of any row, after the edits in the contract's order. */
-TD_NOINLINE void td_read_edited(const td_row *row, uint32_t g, float *span) {
-    const float *raw = td_read_view(row, &row->input, g, row->blank, span);
-    if (raw != span)
-        memcpy(span, raw, TD_SPAN * sizeof *span);
-    if (row->bias.data) {
-        float buffer[TD_SPAN];
-        const float *bias = td_read_view(row, &row->bias, g, 0, buffer);
-        TD_EACH_VEC (j)
-            td_vec_store(span + j, td_vec_load(span + j) + td_vec_load(bias + j));
-    }
-    if (row->patched && td_has_twins(row)) {
-        td_patch_twins(row, g, span);
-    } else if (row->patched) {
-        const uint32_t *touched = &row->patches.touched[2 * g];
-        TD_EACH_BIT (j, td_my_bits(touched[0], touched[1]))
-            span[j] = td_apply_patch(row, td_slot(g, j), span[j]);
-    }
-    if (row->mask.data || row->bitmask.type != TD_NONE)
-        td_keep(td_allowed(row, g), span, row->blank, span);
-    if (row->ids.data)
-        td_check_ids(row, g, span);
-    if (row->ceiling != INT64_MAX) {
-        TD_EACH_BIT (j, td_reach(span, td_rank_value(row->ceiling))) {
-            if (td_rank_of(span[j], td_token(row, td_slot(g, j)), row->flip) > row->ceiling)
-                span[j] = row->blank;
-        }
-    }
-}
-
-/* This member's span of group g. `buffer` never reaches a call, so it can stay in registers. */
-TD_INLINE const float *td_read_span(const td_row *row, uint32_t g, float *buffer) {
-    if (!row->edited && row->input.packed && td_group_is_whole(row, g))
-        return td_load_packed(td_item(&row->input, g * TD_GROUP - row->skew), row->input.type,
-                              buffer);
-#if TD_LANES == 1
-    __attribute__((aligned(16))) float edited[TD_SPAN];
-    td_read_edited(row, g, edited);
-    TD_EACH_VEC (j)
-        buffer[j] = edited[j];
-#else
-    td_read_edited(row, g, buffer);
-#endif
-    return buffer;
-}
-
 /* The same for another array, with 0 in empty slots. */
 TD_INLINE const float *td_read_plainly(const td_row *row, const td_view *view, uint32_t g,
                                        float *buffer) {
@@ -246,34 +144,6 @@ TD_INLINE const float *td_read_plainly(const td_row *row, const td_view *view, u
     td_read_items(row, &from, g, 0, items);
     memcpy(buffer, items, sizeof items);
     return buffer;
-}
-
-/* Whether group g may hold a rank of `lo` or more. */
-TD_INLINE bool td_group_reaches(const td_row *row, uint32_t g, td_rank lo) {
-    uint32_t best_id = row->ids.data ? UINT32_MAX : (row->first_id + g * TD_GROUP) ^ row->flip;
-    return (td_rank_floor(row->summary.max[g]) | best_id | (TD_GROUP - 1)) >= lo;
-}
-
-/* The tokens of a span whose value lies in a range. At its two ends, their ranks may not. */
-TD_INLINE td_bits td_values_within(const td_row *row, uint32_t g, const float *span,
-                                   td_range range) {
-    td_bits bits = td_reach(span, td_rank_value(range.lo));
-    if (row->summary.max[g] > td_rank_value(range.hi))
-        bits &= ~td_reach(span, td_rank_value(range.hi + TD_ONE_VALUE));
-    return bits;
-}
-
-/* The tokens of a span whose rank lies in a range. */
-TD_INLINE td_bits td_ranks_within(const td_row *row, uint32_t g, const float *span,
-                                  td_range range) {
-    td_bits bits = td_values_within(row, g, span, range), ends = 0;
-    if (range.lo != td_ties_floor(range.lo))
-        ends |= ~td_reach(span, td_rank_value(range.lo + TD_ONE_VALUE));
-    if (range.hi != td_ties_ceiling(range.hi))
-        ends |= td_reach(span, td_rank_value(range.hi));
-    TD_EACH_BIT (j, bits & ends)
-        bits ^= (td_bits)!td_within(range, td_rank_at(row, g, span, j)) << j;
-    return bits;
 }
 
 #endif

@@ -6,17 +6,42 @@
  * and ends with its writes visible to all.
  *
  * TD_PARTS neighbouring members share a group, and each holds a span of TD_SPAN of its values, in
- * runs of 8. A member computes on a td_vec of TD_LANES floats at once. Before it includes this
- * file, a back end defines TD_PARTS, td_bits (TD_SPAN bits), td_member(), td_members(), and the
- * td_vec primitives that core/row/lanes.h shows for one lane. */
+ * runs of 8. A member computes on a td_vec of TD_LANES floats at once. A back end states those
+ * traits before it includes the core, and defines the functions below after. */
 #ifndef TD_CORE_ROW_TEAM_H
 #define TD_CORE_ROW_TEAM_H
 
+#include "core/base/portable.h"
+#include "core/base/rank.h"
 #include "core/row/row.h"
+
+#if !defined(TD_PARTS) || !defined(TD_LANES) || !defined(td_member) || !defined(td_members)
+#error "a back end states its traits before it includes the core"
+#endif
+
+typedef td_bits td_bits; /* TD_SPAN bits */
+typedef td_vec td_vec;
 
 #define TD_SPAN (TD_GROUP / TD_PARTS)
 #define TD_PARTITIONS 128
 #define TD_FEW_BEST (TD_PARTITIONS * 3 / 4) /* the most that td_partition_floor finds well */
+
+/* core/row/lanes.h shows these for one lane. */
+TD_INLINE td_vec td_vec_splat(float x);
+TD_INLINE td_vec td_vec_load(const float *from);
+TD_INLINE void td_vec_store(float *to, td_vec x);
+TD_INLINE td_vec td_vec_fma(td_vec a, td_vec b, td_vec c);
+TD_INLINE td_vec td_vec_max(td_vec a, td_vec b);
+TD_INLINE td_vec td_vec_min(td_vec a, td_vec b);
+TD_INLINE uint32_t td_vec_reach(td_vec x, td_vec floor);
+TD_INLINE td_vec td_vec_if_reach(td_vec x, td_vec floor, td_vec then);
+TD_INLINE td_vec td_vec_keep(uint32_t word, int first, td_vec x, td_vec blank);
+TD_INLINE float td_vec_fold_max(td_vec x);
+TD_INLINE float td_vec_fold_sum(td_vec x);
+
+/* Approximations: see TD_ROUGH. */
+TD_INLINE td_vec td_vec_exp2(td_vec x);
+TD_INLINE td_vec td_vec_log2(td_vec x);
 
 TD_INLINE void td_team_sync(void);
 

@@ -3,6 +3,7 @@
 #define TD_CORE_ROW_TORCH_NOISE_H
 
 #include "core/base/philox.h"
+#include "core/plan/plan.h"
 #include "core/row/row.h"
 
 /* No arrival is earlier. On the CPU, one of 0 has a chance of 2^-53 and is disregarded. CUDA's

@@ -5,8 +5,6 @@
 #include "core/row/team.h"
 
 #define TD_SLACK (1 - 0x1p-20) /* the contract's s */
-#define TD_LOG2_E 1.4426950408889634
-#define TD_LN_2 0.6931471805599453
 
 /* The relative error of a rough weight above 2^-70, and of a sum of rough weights that includes
  * the best. The exponent is rounded three times: under 9e-6 at 2^-70, and under 4e-6 on the

@@ -2,8 +2,11 @@
 #ifndef TD_CORE_SELECT_LIST_H
 #define TD_CORE_SELECT_LIST_H
 
+#include "core/edits/read.h"
+#include "core/row/span.h"
+#include "core/row/team.h"
 #include "core/row/weight.h"
-#include "core/select/sort.h"
+#include "core/select/within.h"
 
 /* Queues the groups that may hold a rank of `lo` or more. */
 TD_INLINE uint32_t td_queue_reaching(td_row *row, td_rank lo) {

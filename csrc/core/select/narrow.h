@@ -4,7 +4,11 @@
 #ifndef TD_CORE_SELECT_NARROW_H
 #define TD_CORE_SELECT_NARROW_H
 
-#include "core/select/list.h"
+#include "core/edits/read.h"
+#include "core/row/span.h"
+#include "core/row/team.h"
+#include "core/row/weight.h"
+#include "core/select/within.h"
 
 /* A weight counts in units of 2^-62, so a row of up to 2^22 tokens errs by under 2^-41 of its best
  * weight even if every one of them rounds the same way. */

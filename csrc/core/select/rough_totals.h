@@ -3,7 +3,13 @@
 #ifndef TD_CORE_SELECT_ROUGH_TOTALS_H
 #define TD_CORE_SELECT_ROUGH_TOTALS_H
 
+#include "core/edits/read.h"
+#include "core/row/span.h"
+#include "core/row/team.h"
+#include "core/row/weight.h"
+#include "core/select/list.h"
 #include "core/select/select.h"
+#include "core/select/within.h"
 
 typedef struct td_totals {
     double mass;

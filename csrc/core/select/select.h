@@ -2,7 +2,11 @@
 #ifndef TD_CORE_SELECT_SELECT_H
 #define TD_CORE_SELECT_SELECT_H
 
+#include "core/row/team.h"
+#include "core/row/weight.h"
+#include "core/select/list.h"
 #include "core/select/narrow.h"
+#include "core/select/sort.h"
 
 /* The candidates whose ranks lie in a range. The shortlist holds, sorted, those that reach
  * `listed_to`. */

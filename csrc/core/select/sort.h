@@ -2,7 +2,7 @@
 #ifndef TD_CORE_SELECT_SORT_H
 #define TD_CORE_SELECT_SORT_H
 
-#include "core/row/span.h"
+#include "core/row/team.h"
 
 #define TD_SORT_BY_COUNTING 128 /* up to here, n^2 independent comparisons beat buckets */
 

@@ -2,7 +2,14 @@
 #ifndef TD_CORE_SELECT_TOTALS_H
 #define TD_CORE_SELECT_TOTALS_H
 
+#include "core/edits/read.h"
+#include "core/row/span.h"
+#include "core/row/team.h"
+#include "core/row/weight.h"
+#include "core/select/list.h"
 #include "core/select/rough_totals.h"
+#include "core/select/select.h"
+#include "core/select/within.h"
 
 /* A span's values in a range, with the best value in place of the others, and a 1 for each. */
 TD_INLINE uint32_t td_open_span(const td_row *row, uint32_t g, td_range range, float best,
@@ -84,31 +91,6 @@ TD_INLINE double td_centre(td_totals totals) {
 /* The most by which a rough centre errs. */
 TD_INLINE double td_centre_margin(double centre) {
     return TD_ROUGH * (1 - 2 * centre);
-}
-
-/* The population deviation of ln w over a range. Each span is centred on its own mean and then
- * merged, so that no digits cancel. */
-TD_NOINLINE double td_deviation(td_row *row, td_range range, td_scale scale) {
-    double count = 0, mean = 0, squares = 0;
-    const uint32_t queued = td_queue_reaching(row, range.lo);
-    TD_EACH_QUEUED (g, row, queued) {
-        float values[TD_SPAN], ones[TD_SPAN];
-        double logs[TD_SPAN], sum = 0, spread = 0;
-        const double n = td_open_span(row, g, range, scale.max, values, ones);
-        if (n == 0)
-            continue;
-        td_log_weights(scale, values, logs);
-        TD_EACH_ITEM (j, reduction(+ : sum))
-            sum += logs[j] * ones[j];
-        const double middle = sum / n, gap = middle - mean, share = n / (count + n);
-        TD_EACH_ITEM (j, reduction(+ : spread))
-            spread += (logs[j] - middle) * (logs[j] - middle) * ones[j];
-        squares += spread + gap * gap * count * share;
-        mean += gap * share;
-        count += n;
-    }
-    const double all = td_team_sum(count), gap = mean - td_team_sum(count * mean) / all;
-    return sqrt(td_team_sum(squares + count * gap * gap) / all);
 }
 
 #endif

@@ -2,8 +2,11 @@
 #ifndef TD_CORE_SUMMARY_SUMMARY_H
 #define TD_CORE_SUMMARY_SUMMARY_H
 
+#include "core/base/philox.h"
+#include "core/edits/read.h"
+#include "core/row/noise.h"
 #include "core/row/span.h"
-#include "core/row/weight.h"
+#include "core/row/team.h"
 
 /* How a row is summarised, in a form that a loop can hold in registers. */
 typedef struct td_summariser {
@@ -90,6 +93,15 @@ TD_INLINE float td_row_max(const td_row *row) {
     TD_EACH_GROUP (g, row)
         best = td_vec_max(best, td_vec_load(max + g));
     return td_team_max_float(td_vec_fold_max(best));
+}
+
+/* Writes the earliest arrivals of groups `start` to `end` - 1, with no sync. */
+TD_INLINE void td_time_groups(const td_row *row, float *to, uint32_t draw, uint32_t start,
+                              uint32_t end) {
+    const td_noise noise = td_race_noise(row, draw);
+    const uint32_t first_group = row->first_id / TD_GROUP;
+    for (size_t g = start + td_member(); g < end; g += td_members())
+        to[g] = td_earliest_in_group(noise, first_group + (uint32_t)g);
 }
 
 #endif

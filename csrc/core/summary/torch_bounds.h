@@ -3,7 +3,11 @@
 #ifndef TD_CORE_SUMMARY_TORCH_BOUNDS_H
 #define TD_CORE_SUMMARY_TORCH_BOUNDS_H
 
-#include "core/row/open.h"
+#include "core/plan/rules.h"
+#include "core/row/span.h"
+#include "core/row/team.h"
+#include "core/row/torch_noise.h"
+#include "core/row/weight.h"
 
 #define TD_LATEST_OF_TORCH 37 /* no arrival is later */
 

@@ -1,0 +1,50 @@
+/* The masks: which tokens of a span they allow. Members call these on their own. */
+#ifndef TD_CORE_EDITS_MASKS_H
+#define TD_CORE_EDITS_MASKS_H
+
+#include "core/row/span.h"
+#include "core/row/team.h"
+
+/* Word `index` of the bitmask. Past its end, every token is banned. */
+TD_INLINE uint32_t td_bitmask_word(const td_row *row, uint32_t index) {
+    if (index >= row->bitmask_words)
+        return 0;
+    return (uint32_t)td_load_bits(row->bitmask.data + index * row->bitmask.stride, 4);
+}
+
+/* A bit for each of 8 bytes that is not 0. */
+TD_INLINE uint32_t td_pack_flags(uint64_t bytes) {
+    const uint64_t low = UINT64_C(0x7f7f7f7f7f7f7f7f);
+    uint64_t ones = ((((bytes & low) + low) | bytes) & ~low) >> 7;
+    return (uint32_t)(ones * UINT64_C(0x0102040810204080) >> 56);
+}
+
+TD_NOINLINE td_bits td_allowed_by_mask(const td_row *row, uint32_t g) {
+    td_bits bits = 0;
+    if (row->mask.stride == 1 && td_group_is_whole(row, g)) {
+        TD_UNROLL
+        for (int j = 0; j < TD_SPAN; j += 8) {
+            uint64_t bytes = td_load_bits(td_item(&row->mask, td_column_of(row, g, j)), 8);
+            bits |= (td_bits)td_pack_flags(bytes) << j;
+        }
+        return bits;
+    }
+    TD_ROLLED
+    for (int j = 0; j < TD_SPAN; j++) {
+        uint32_t column = td_column_of(row, g, j);
+        bits |= (td_bits)(column < row->count && *td_item(&row->mask, column)) << j;
+    }
+    return bits;
+}
+
+/* The tokens that neither mask bans. With `ids`, td_check_ids applies the bitmask. */
+TD_INLINE td_bits td_allowed(const td_row *row, uint32_t g) {
+    td_bits bits = row->mask.data ? td_allowed_by_mask(row, g) : TD_WHOLE_SPAN;
+    if (row->bitmask.type != TD_NONE && !row->ids.data) {
+        uint32_t word = row->first_id / 32 + 2 * g;
+        bits &= td_my_bits(td_bitmask_word(row, word), td_bitmask_word(row, word + 1));
+    }
+    return bits;
+}
+
+#endif
