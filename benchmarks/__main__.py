@@ -9,19 +9,25 @@ import re
 import shlex
 import sys
 from collections.abc import Callable
-from functools import partial
+from fnmatch import filter as matching
+from functools import cache, partial
 from pathlib import Path
+from time import perf_counter
 
-from . import peers, report
+from . import report
+from .builds import Build
 from .cases import Case
-from .results import Result, Run
+from .checks import Checks
+from .results import OTHER, OURS, Result, Run
 from .sections import SECTIONS, Section
 
 
 def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument(
-        "sections", nargs="*", help=f"of {', '.join(SECTIONS)} (default: all that can run here)"
+        "sections",
+        nargs="*",
+        help=f"of {', '.join(SECTIONS)}, or patterns such as 'gpu*' (default: all that run here)",
     )
     parser.add_argument(
         "-k",
@@ -33,64 +39,95 @@ def parse() -> argparse.Namespace:
     )
     parser.add_argument("--list", action="store_true", help="print the cases' names and stop")
     parser.add_argument("--no-peers", action="store_true", help="time tokendraw and argmax alone")
-    parser.add_argument("--json", type=Path, metavar="FILE", help="save results as they come")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="save results after each section")
+    parser.add_argument(
+        "--against",
+        type=Path,
+        metavar="FOLDER",
+        help="time another build too: the folder that holds its __init__.py and its extension",
+    )
     options = parser.parse_args()
-    if unknown := set(options.sections) - set(SECTIONS):
+    if options.against and not any(options.against.glob("_native*.so")):
+        parser.error(f"{options.against} holds no built tokendraw; name its python/tokendraw")
+    if unknown := [name for name in options.sections if not matching(SECTIONS, name)]:
         parser.error(f"no section {', '.join(unknown)}; choose from {', '.join(SECTIONS)}")
     return options
 
 
-def measure_loop(device: str, case: Case, result: Result) -> None:
-    from . import loop  # needs torch and transformers
+def method(
+    section: Section, builds: dict[str, Build], checks: Checks, run: Run, with_peers: bool
+) -> Callable[[Case, Result], None]:
+    from . import clocks, peers, threads
+    from .arrays import arrays_on
+    from .measure import Bench
 
-    loop.measure(device, case, result)
+    if section.method == "loop":
+        from . import loop  # needs torch and transformers
+
+        return partial(loop.measure, section.device, builds, with_peers)
+    if section.method == "threads":
+        return partial(threads.measure, builds)
+    arrays = arrays_on(section.device)
+    clock: clocks.Clock
+    if section.device == "cpu":
+        clock = clocks.WallClock()
+    elif section.method == "calls":
+        clock = clocks.WallClock(arrays.xp.cuda.synchronize)
+    else:
+        clock = clocks.AddedClock() if section.method == "added" else clocks.GraphClock()
+    found = peers.find(section.peers if with_peers else (), run.machine)
+    return Bench(arrays, clock, builds, checks, found).measure
+
+
+def measure_all(options: argparse.Namespace, plan: dict[str, list[Case]], checks: Checks) -> Run:
+    from . import machine
+
+    gpu = machine.describe_gpu()
+    if not gpu and options.sections and any(SECTIONS[name].device == "cuda" for name in plan):
+        sys.exit("the GPU sections need a GPU, torch, and a build of tokendraw with CUDA")
+    command = shlex.join(["python", "-m", "benchmarks", *sys.argv[1:]])
+    run = Run(command, machine.describe_cpu() | gpu)
+    builds = {OURS: Build()} | ({OTHER: Build(options.against)} if options.against else {})
+    for name, cases in plan.items():
+        if SECTIONS[name].device == "cuda" and not gpu:
+            continue
+        start = perf_counter()
+        measure = cache(partial(method, SECTIONS[name], builds, checks, run, not options.no_peers))
+        for case in cases:
+            result = Result.of(name, case)
+            try:
+                measure()(case, result)
+            except ImportError as error:
+                result.fail("an optional package", error)
+            except Exception as error:
+                result.fail(OURS, error)
+            run.results.append(result)
+            print(f"{name}: {case.name}: {report.in_full(result)}", file=sys.stderr)
+        checks.settle()
+        print(f"{name}: timed and checked in {perf_counter() - start:.1f} s", file=sys.stderr)
+        if options.json:
+            run.save(options.json)
+    return run
 
 
 def main() -> int:
     options = parse()
-    os.environ["TOKENDRAW_THREADS"] = "1"  # read at import, so the next lines cannot come sooner
-    from . import machine, threads
-    from .measure import Bench
-
-    gpu = machine.describe_gpu()
-    names = options.sections or [name for name, x in SECTIONS.items() if gpu or x.device == "cpu"]
-    chosen = [
-        (name, [x for x in SECTIONS[name].cases if options.match.search(x.name)]) for name in names
-    ]
-    plan = {name: cases for name, cases in chosen if cases}
+    os.environ["TOKENDRAW_THREADS"] = "1"  # read at import, which is why imports here come late
+    wanted = {name for pattern in options.sections or ["*"] for name in matching(SECTIONS, pattern)}
+    plan = {
+        name: cases
+        for name, section in SECTIONS.items()
+        if name in wanted and (cases := [x for x in section.cases if options.match.search(x.name)])
+    }
+    if not plan:
+        sys.exit(f"no case matches {options.match.pattern!r}; --list prints their names")
     if options.list:
         print("\n".join(f"{name}: {case.name}" for name, cases in plan.items() for case in cases))
         return 0
-    devices = {SECTIONS[name].device for name in plan}
-    if "cuda" in devices and not gpu:
-        sys.exit("the GPU sections need a GPU, torch, and a build of tokendraw with CUDA")
-
-    run = Run(
-        shlex.join(["python", "-m", "benchmarks", *sys.argv[1:]]), machine.describe_cpu() | gpu
-    )
-
-    def method(section: Section) -> Callable[[Case, Result], None]:
-        if section.method == "loop":
-            return partial(measure_loop, section.device)
-        if section.method == "threads":
-            return threads.measure
-        found = peers.find(() if options.no_peers else section.peers, run.machine)
-        return Bench(section.device, section.method == "graphs", found).measure
-
-    for name, cases in plan.items():
-        measure = method(SECTIONS[name])
-        for case in cases:
-            result = Result.of(name, case)
-            try:
-                measure(case, result)
-            except Exception as error:
-                result.fail("case", error)
-            run.results.append(result)
-            print(f"{name}: {case.name}: {report.in_full(result)}", file=sys.stderr)
-            if options.json:
-                run.save(options.json)
+    with Checks() as checks:
+        run = measure_all(options, plan, checks)
     print(report.markdown([run]))
-    return any({"tokendraw", "baseline"} & result.failures.keys() for result in run.results)
+    return any({OURS, "baseline"} & result.failures.keys() for result in run.results)
 
 
 if __name__ == "__main__":

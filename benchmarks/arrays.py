@@ -1,5 +1,6 @@
 """The few array operations that NumPy and torch spell differently."""
 
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -62,7 +63,14 @@ class TorchArrays:
         return self.xp.from_numpy(array).to(self.device)
 
     def get(self, array: Array) -> Array:
+        array = self.xp.as_tensor(array)
         return (array.float() if array.is_floating_point() else array).cpu().numpy()
 
 
 Arrays = NumpyArrays | TorchArrays
+
+
+@cache
+def arrays_on(device: str) -> Arrays:
+    """One for each device, so that all sections share the rows made there."""
+    return NumpyArrays() if device == "cpu" else TorchArrays(device)

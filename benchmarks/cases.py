@@ -3,22 +3,27 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from itertools import product
+from typing import Any
 
 from . import recorded
+
+MICROSECONDS = "microseconds"
+PENALTY_SETTINGS = {"repetition_penalty": 1.1, "frequency_penalty": 0.1, "presence_penalty": 0.2}
+RECORDED_VOCABS = {"recorded": recorded.VOCAB, "distilgpt2": recorded.GPT2_VOCAB}
 
 
 @dataclass(frozen=True)
 class Target:
     """tokendraw takes at most `limit` times as long as `against`."""
 
-    against: str  # a contender's family, "best peer" or "baseline"
+    against: str  # a contender's family, "best peer", "baseline" or MICROSECONDS
     limit: float
 
 
 @dataclass(frozen=True)
 class Case:
     job: str
-    settings: dict[str, float] = field(default_factory=dict)
+    settings: dict[str, Any] = field(default_factory=dict)
     form: str = "logits"  # or "probs"
     rows: str = "peaked"  # a key of rows.KINDS
     vocab: int = 151_936
@@ -36,13 +41,30 @@ class Case:
     baseline: "Case | None" = None  # another call of tokendraw's, timed in place of the peers
     targets: tuple[Target, ...] = ()
 
+    # The card's cases repeat a few rows, and take their operands from `operands`.
+    distinct: int = 0  # how many rows
+    extra_columns: int = 0
+    function: str = ""  # "filter_logits", in place of a draw
+    mix: tuple[dict[str, Any], ...] = ()  # settings that the rows take in turn, each with a seed
+    bias: int = 0  # sparse entries
+    ids: bool = False
+    passed: str = ""  # a form that `operands.as_passed` knows
+    clusters: bool = True
+    axis: str = ""  # what a sweep changes
+    point: str = ""  # and to which value
+
+    @property
+    def width(self) -> int:
+        return self.vocab + self.extra_columns
+
     @property
     def name(self) -> str:
         job = f"{self.job} {self.noise}".strip()
-        return f"{job}, {self.form}, {self.rows}, vocab {self.vocab}, batch {self.batch}"
+        name = f"{job}, {self.form}, {self.rows}, vocab {self.width}, batch {self.batch}"
+        return f"{name} [{self.axis} {self.point}]" if self.axis else name
 
     def on(self, rows: str) -> "Case":
-        return replace(self, rows=rows, vocab=recorded.VOCAB if rows == "recorded" else self.vocab)
+        return replace(self, rows=rows, vocab=RECORDED_VOCABS.get(rows, self.vocab))
 
     def adding(self, job: str, **settings: float) -> "Case":
         return replace(self, job=f"{self.job} {job}", settings=self.settings | settings)
@@ -76,8 +98,7 @@ IN_LLAMA_CPP = (
 
 
 def penalised(case: Case, history: int) -> Case:
-    penalties = {"repetition_penalty": 1.1, "frequency_penalty": 0.1, "presence_penalty": 0.2}
-    return replace(case.adding(f"history={history}", **penalties), history=history)
+    return replace(case.adding(f"history={history}", **PENALTY_SETTINGS), history=history)
 
 
 def extras(plain: Case) -> Iterator[Case]:

@@ -1,4 +1,4 @@
-"""Draws the headline from saved results: `python -m benchmarks.chart OUT.svg FILE.json ...`."""
+"""Draws everyday calls from saved results: `python -m benchmarks.chart OUT.svg FILE.json ...`."""
 
 import argparse
 from pathlib import Path
@@ -7,58 +7,74 @@ from typing import Any
 import matplotlib
 from matplotlib.figure import Figure
 
-from .cases import K_AND_P
-from .results import Result, Run
-from .tables import number
+from . import card
+from .card_tables import peer_names, short
+from .results import OURS, Result, Run
 
-PANELS = (("cpu", 1), ("gpu", 1), ("gpu", 64), ("gpu", 1024))
-COLOURS = {"tokendraw": "#d9480f", "argmax": "#495057"}
-PEER_COLOUR = "#adb5bd"
-LONGEST = 4.0  # a bar stops at this multiple of the second longest, to leave the others legible
+CALLS = {
+    card.GREEDY.job: "greedy",
+    card.TEMPERATURE.job: "temperature",
+    card.K_P.job: "top-k, top-p",
+    card.penalties(card.K_P).job: "top-k, top-p,\npenalties",
+    card.RL.job: "top-p, logprob\n(RL rollouts)",
+    card.SERVER.job: "a server's\nmixed batch",
+}
+HARDWARE = {"gpu-card": "GPU", "cpu-card": "CPU"}
+BARS = {OURS: "#d9480f", "best peer": "#adb5bd"}
+ARGMAX_COLOUR = "#343a40"
+THICKNESS = 0.38
 
 
-def draw_panel(axes: Any, result: Result, hardware: str) -> None:
-    times = {family: time for family, (_, time) in result.fastest().items() if family != "read"}
-    limit = LONGEST * sorted(times.values())[-2]
-    lengths = [min(time, limit) for time in times.values()]
-    bars = axes.barh(list(times), lengths, color=[COLOURS.get(x, PEER_COLOUR) for x in times])
-    labels = [f"{number(time)} µs{' (cut)' if time > limit else ''}" for time in times.values()]
-    axes.bar_label(bars, labels, padding=3)
-    axes.set_title(f"{hardware}, batch {result.batch}", loc="left", fontsize="medium")
-    axes.set(xlim=(0, 1.45 * max(lengths)), xticks=[], frame_on=False)
+def draw_panel(axes: Any, results: dict[str, Result], title: str) -> None:
+    """Each panel has a linear scale of its own."""
+    longest = max(x.time(family) or 0 for x in results.values() for family in (*BARS, "argmax"))
+    for place, job in enumerate(CALLS):
+        for shift, (family, colour) in zip((-0.5, 0.5), BARS.items(), strict=True):
+            if job in results and (time := results[job].time(family)):
+                bar = axes.barh(place + shift * THICKNESS, time, THICKNESS, color=colour)
+                bar.set_label(family)
+                name = "" if family == OURS else peer_names([results[job]])
+                behind = {"facecolor": "white", "edgecolor": "none", "pad": 0.5}
+                axes.bar_label(bar, [f"{short(time)} {name}"], padding=3, size=8, bbox=behind)
+    if argmax := next(iter(results.values())).time("argmax"):
+        axes.axvline(argmax, color=ARGMAX_COLOUR, linewidth=1, linestyle=":", label="argmax")
+        title += f"\nargmax {short(argmax)}"
+    axes.set_title(title, loc="left", size=9)
+    axes.set(xlim=(0, 1.55 * longest), ylim=(len(CALLS) - 0.5, -0.5), xticks=[], frame_on=False)
+    axes.set_yticks(range(len(CALLS)), CALLS.values(), size=9)
     axes.tick_params(length=0)
-    axes.invert_yaxis()
 
 
-def chart(runs: list[Run], form: str) -> Figure:
-    wanted = (K_AND_P.job, form, K_AND_P.rows)
-    found = {
-        (result.section, result.batch): (result, run.machine[result.section.upper()].split(",")[0])
-        for run in runs
-        for result in run.results
-        if (result.section, result.batch) in PANELS
-        and (result.job, result.form, result.rows) == wanted
-    }
-    panels = [found[key] for key in PANELS if key in found]
-    if not panels:
-        raise SystemExit(f"the results hold no case '{', '.join(wanted)}'")
-    columns = min(2, len(panels))
-    lines = -(-len(panels) // columns)
-    figure = Figure(figsize=(9, 0.4 + 1.8 * lines), layout="constrained")
-    source = "probabilities" if form == "probs" else form
-    figure.suptitle(f"Time to draw from {K_AND_P.vocab:,} {source}, top_k=50, top_p=0.9")
-    for index, (result, hardware) in enumerate(panels, 1):
-        draw_panel(figure.add_subplot(lines, columns, index), result, hardware)
+def chart(runs: list[Run]) -> Figure:
+    """A panel for each batch size on the GPU; without any, the CPU's."""
+    panels: dict[str, dict[str, Result]] = {}
+    for section, part in HARDWARE.items():
+        for run in runs:
+            for x in run.results:
+                if x.section == section and x.job in CALLS and x.time(OURS):
+                    title = f"{run.machine[part].split(',')[0]}, batch {x.batch}"
+                    panels.setdefault(title, {})[x.job] = last = x
+        if panels:
+            break
+    else:
+        raise SystemExit(f"the results hold no call to chart; run {' or '.join(HARDWARE)}")
+    figure = Figure(figsize=(9, 4.2), layout="constrained")
+    figure.suptitle(f"Microseconds for a call on {last.vocab:,} {last.dtype} logits a row")
+    row = figure.subplots(1, len(panels), sharey=True, squeeze=False)[0]
+    for axes, (title, results) in zip(row, panels.items(), strict=True):
+        draw_panel(axes, results, title)
+    handles, labels = row[0].get_legend_handles_labels()
+    legend = dict(zip(labels, handles, strict=True))
+    figure.legend(legend.values(), legend, loc="outside lower center", ncols=3, frameon=False)
     return figure
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description="Draw the headline chart from saved results.")
-    parser.add_argument("out", type=Path, metavar="OUT.svg")
+    parser = argparse.ArgumentParser(description="Draw everyday calls from saved results.")
+    parser.add_argument("out", type=Path, metavar="OUT.svg", help="or a .png")
     parser.add_argument("files", nargs="+", type=Path, metavar="FILE.json")
-    parser.add_argument("--form", choices=("probs", "logits"), default="probs")
     options = parser.parse_args()
-    figure = chart([Run.load(path) for path in options.files], options.form)
+    figure = chart([Run.load(path) for path in options.files])
     with matplotlib.rc_context({"svg.hashsalt": "tokendraw"}):  # the same results, the same file
         figure.savefig(options.out, metadata={"Date": None})
 

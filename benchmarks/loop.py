@@ -3,25 +3,24 @@
 import os
 from collections.abc import Callable
 from functools import cache, partial
-from statistics import median
 from time import perf_counter
 from typing import Any
 
 import torch
 import transformers
 
-import tokendraw
-
 from . import recorded
 from .arrays import Array
+from .builds import Build
 from .cases import Case
+from .comparison import time_in_turn
 from .peers import processors, torch_chain
 from .results import Result
 
 Draw = Callable[[Array], Array]
 
 STEPS = {"eager": 12, "captured": 48}
-ROUNDS = 5
+ROUNDS = 3
 ARCHITECTURE: dict[str, Any] = {  # that of recorded.MODEL
     "vocab_size": recorded.VOCAB,
     "hidden_size": 576,
@@ -83,25 +82,26 @@ class Decoder:
         return (perf_counter() - start) / self.steps
 
 
-def draws(settings: dict[str, Any], device: str) -> dict[str, Draw]:
-    top_k = settings["top_k"]
-    return {
-        "tokendraw": tokendraw.Sampler(seed=0, **settings),
-        "argmax": partial(torch.argmax, dim=-1),
-        "torch": partial(torch_chain.draw, logits=True, settings=settings, largest_k=top_k),
-        "transformers": processors.sampler(settings, device),
-    }
+def draws(settings: dict[str, Any], device: str, peers: bool) -> dict[str, Draw]:
+    found: dict[str, Draw] = {"argmax": partial(torch.argmax, dim=-1)}
+    if peers:
+        top_k = settings["top_k"]
+        found["torch"] = partial(torch_chain.draw, logits=True, settings=settings, largest_k=top_k)
+        found["transformers"] = processors.sampler(settings, device)
+    return found
 
 
-def measure(device: str, case: Case, result: Result) -> None:
+def measure(device: str, builds: dict[str, Build], peers: bool, case: Case, result: Result) -> None:
     torch.set_num_threads(min(4, os.cpu_count() or 1))
     decoder = Decoder(model_for(device, case.rows), case.batch, STEPS[case.job])
     if case.job == "captured":
         decoder.capture()
-    samplers = draws(case.settings, device)
-    rounds = [
-        {name: decoder.seconds_a_step(draw) for name, draw in samplers.items()}
-        for _ in range(ROUNDS)
-    ]
-    for name in samplers:
-        result.microseconds[name] = 1e6 * median(times[name] for times in rounds)
+
+    def timer(build: Build) -> float:
+        with build.active() as package:
+            return decoder.seconds_a_step(package.Sampler(seed=0, **case.settings))
+
+    timers = {name: partial(timer, build) for name, build in builds.items()}
+    for name, draw in draws(case.settings, device, peers).items():
+        timers[name] = partial(decoder.seconds_a_step, draw)
+    time_in_turn(timers, result, ROUNDS)

@@ -6,10 +6,12 @@ from collections.abc import Iterator
 from itertools import groupby
 from pathlib import Path
 
-from .results import Result, Run
+from . import card_tables, comparison
+from .results import OTHER, Result, Run
 from .sections import SECTIONS
-from .tables import MARKS, facets, label, number, table, verdicts, wording
+from .tables import MARKS, facets, heading, label, number, table, verdicts, wording
 
+LONGEST_REASON = 200
 LEGEND = """\
 ## Reading the tables
 
@@ -27,7 +29,8 @@ def in_full(result: Result) -> str:
     times = (f"{name} {number(time)}" for name, time in result.microseconds.items())
     targets = (f"{MARKS[met]} {wording(target)}" for target, met in verdicts(result))
     failures = (f"{name} failed: {why}" for name, why in result.failures.items())
-    return "; ".join([*times, *targets, *failures])
+    change = [f"{ratio:.2f}x the other build"] if (ratio := result.ratio(OTHER)) else []
+    return "; ".join([*times, *change, *targets, *failures])
 
 
 def losses(results: list[Result]) -> Iterator[str]:
@@ -54,31 +57,54 @@ def losses(results: list[Result]) -> Iterator[str]:
 def summary(results: list[Result]) -> Iterator[str]:
     tally = Counter(result.meets(target) for result in results for target in result.targets)
     yield f"\n**Targets:** {tally[True]} met, {tally[False]} missed, {tally[None]} not measured."
-    failures = Counter(failure for result in results for failure in result.failures.items())
-    if failures:
-        yield "\nFailures:\n"
-        yield from (f"- {name}, in {n} cases: {why}" for (name, why), n in failures.items())
     yield from losses(results)
 
 
-def chapters(run: Run) -> Iterator[str]:
+def failures(results: list[Result]) -> Iterator[str]:
+    """A line for each contender, with its first failure."""
+    failed = defaultdict(list)
+    for result in results:
+        for name, why in result.failures.items():
+            failed[name].append(f"{result.section}: {result.name}: {why[:LONGEST_REASON]}")
+    if failed:
+        yield "\nFailures:\n"
+    yield from (f"- {name}, in {len(each)} cases, first {each[0]}" for name, each in failed.items())
+
+
+def chapters(run: Run, targets: bool) -> Iterator[str]:
     machine = "; ".join(f"{name}: {value}" for name, value in run.machine.items())
     for device, group in groupby(run.results, lambda result: SECTIONS[result.section].device):
         results = list(group)
         yield f"\n## On a {'CPU' if device == 'cpu' else 'GPU'}\n\n`{run.command}`. {machine}."
-        for name, section in groupby(results, lambda result: result.section):
-            yield from table(SECTIONS[name], list(section))
-        yield from summary(results)
+        for name, members in groupby(results, lambda result: result.section):
+            section = SECTIONS[name]
+            if section.layout:
+                yield heading(section)
+                yield from card_tables.LAYOUTS[section.layout](list(members), device, targets)
+            else:
+                yield from table(section, list(members))
+        yield from summary(results) if targets else losses(results)
+    yield from comparison.summary(run.results)
+    yield from failures(run.results)
 
 
-def markdown(runs: list[Run]) -> str:
-    return "\n".join([LEGEND, *(line for run in runs for line in chapters(run))])
+def markdown(runs: list[Run], targets: bool = True) -> str:
+    """The long tables come first, and what most needs attention last."""
+    by_case = any(not SECTIONS[x.section].layout for run in runs for x in run.results)
+    lines = (line for run in runs for line in chapters(run, targets))
+    return "\n".join([LEGEND * by_case, *lines]).lstrip()
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description="Print saved results as Markdown.")
     parser.add_argument("files", nargs="+", type=Path, metavar="FILE.json")
-    print(markdown([Run.load(path) for path in parser.parse_args().files]))
+    parser.add_argument("--card", action="store_true", help="only everyday calls, with no targets")
+    options = parser.parse_args()
+    runs = [Run.load(path) for path in options.files]
+    if options.card:
+        for run in runs:
+            run.results = [x for x in run.results if x.section in ("cpu-card", "gpu-card")]
+    print(markdown(runs, targets=not options.card))
 
 
 if __name__ == "__main__":

@@ -4,14 +4,16 @@ import json
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from .cases import Case, Target
+from .cases import MICROSECONDS, Case, Target
 
-YARDSTICKS = ("tokendraw", "baseline", "argmax", "read", "baseline read", "chain alone")
+OURS, OTHER = "tokendraw", "other build"
+YARDSTICKS = (OURS, OTHER, "baseline", "argmax", "read", "baseline read", "chain alone")
 
 
 @dataclass
 class Result:
     section: str
+    name: str
     job: str
     form: str
     rows: str
@@ -19,6 +21,10 @@ class Result:
     batch: int
     targets: list[Target]
     noise: str = ""
+    dtype: str = "float32"
+    axis: str = ""
+    point: str = ""
+    resolution: float = 0.0  # microseconds of difference that its clock cannot tell
     acceptance: float | None = None
     # A contender's name is its family, or "family: route".
     microseconds: dict[str, float] = field(default_factory=dict)
@@ -26,12 +32,14 @@ class Result:
 
     @classmethod
     def of(cls, section: str, case: Case) -> "Result":
-        shape = case.form, case.rows, case.vocab, case.batch
-        return cls(section, case.job, *shape, [*case.targets], case.noise)
+        shape = case.form, case.rows, case.width, case.batch
+        more = case.noise, case.dtype, case.axis, case.point
+        return cls(section, case.name, case.job, *shape, [*case.targets], *more)
 
     def fail(self, name: str, error: Exception) -> None:
         first_line = str(error).strip().partition("\n")[0]
         self.failures[name] = f"{type(error).__name__}: {first_line}"
+        self.microseconds.pop(name, None)
 
     def fastest(self) -> dict[str, tuple[str, float]]:
         """The name and time of each family's fastest route, fastest family first."""
@@ -51,8 +59,8 @@ class Result:
 
     def ratio(self, family: str) -> float | None:
         """tokendraw's time over that of `family`."""
-        ours, theirs = self.time("tokendraw"), self.time(family)
-        return ours / theirs if ours and theirs else None
+        ours, theirs = self.time(OURS), 1 if family == MICROSECONDS else self.time(family)
+        return ours / theirs if ours and theirs and min(ours, theirs) > 0 else None
 
     def meets(self, target: Target) -> bool | None:
         ratio = self.ratio(target.against)

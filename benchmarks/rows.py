@@ -32,10 +32,17 @@ def from_model(arrays: Arrays, noise: Array, block: int) -> Array:
     return arrays.put(recorded.logits()) + (0.01 if block else 0.0) * noise
 
 
+def from_gpt2(arrays: Arrays, noise: Array, block: int) -> Array:
+    start = block % 2 * BLOCK
+    return arrays.put(recorded.gpt2_logits()[start : start + BLOCK])
+
+
 KINDS: dict[str, Kind] = {
     "peaked": partial(zipf, 1.6),
     "broad": partial(zipf, 1.0),
+    **{f"slope {slope}": partial(zipf, slope) for slope in (2.5, 1.3, 0)},
     "recorded": from_model,
+    "distilgpt2": from_gpt2,
     "flat": lambda arrays, noise, block: arrays.xp.zeros_like(noise) + noise[:, :1],
     "nearly flat": lambda arrays, noise, block: 0.01 * noise,
     "ascending": lambda arrays, noise, block: arrays.sort(zipf(1.0, arrays, noise, block)),
@@ -43,6 +50,7 @@ KINDS: dict[str, Kind] = {
     "two-valued": lambda arrays, noise, block: arrays.cast(noise > 0, "float32"),
     "ten left": partial(ten_left, -inf),
     "ten left, finite": partial(ten_left, -1e30),
+    "ten left, -1e9": partial(ten_left, -1e9),
 }
 
 
@@ -52,6 +60,6 @@ def block_of(arrays: Arrays, kind: str, vocab: int, block: int) -> Array:
 
 
 def logits(arrays: Arrays, kind: str, vocab: int, count: int) -> Array:
-    """At least `count` distinct float32 rows."""
+    """At least `count` float32 rows, all distinct but for distilgpt2's, of which there are 32."""
     blocks = range(-(-count // BLOCK))
     return arrays.xp.concatenate([block_of(arrays, kind, vocab, block) for block in blocks])

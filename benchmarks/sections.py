@@ -2,12 +2,17 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
 
-from . import cases
+from . import card, cases
 from .cases import Case
 
 ON_CPU = ("NumPy", "llama.cpp", "transformers")
 ON_GPU = ("torch", "FlashInfer")
+ON_CARD = (*ON_GPU, "vLLM", "SGLang")
+
+GPU_CARD = "Microseconds for 151,936 bfloat16 logits a row, at batch 1 / 32 / 256."
+CPU_CARD = "Microseconds for 8 rows of 151,936 float32 logits, on one thread."
 
 NOISE = "The seed is a `TorchRNG` or a `torch.Generator`, with the noise of this device."
 VERIFY = (
@@ -30,12 +35,13 @@ LOOP = (
 @dataclass(frozen=True)
 class Section:
     device: str
-    method: str  # "calls", "graphs", "threads" or "loop"
+    method: str  # "calls", "graphs", "added", "threads" or "loop"
     title: str
     cases: tuple[Case, ...]
     across: tuple[str, ...]  # the keys of tables.facets that tell its columns apart
     peers: tuple[str, ...]
     note: str
+    layout: str  # a key of card_tables.LAYOUTS, or "" for a cell to each case
 
 
 def section(
@@ -46,12 +52,13 @@ def section(
     across: tuple[str, ...] = (),
     peers: tuple[str, ...] = (),
     note: str = "",
+    layout: str = "",
 ) -> Section:
     every = tuple(case for part in parts for case in part)
-    return Section(device, method, title, every, across, peers, note)
+    return Section(device, method, title, every, across, peers, note, layout)
 
 
-SECTIONS = {
+CASE_BY_CASE = {
     "cpu": section("cpu", "calls", "Common settings", cases.cpu(), across=("rows",), peers=ON_CPU),
     "cpu-call": section(
         "cpu", "calls", "A small array", cases.small_calls(100, 3), across=("job",), peers=ON_CPU
@@ -158,3 +165,45 @@ SECTIONS = {
         "time as real ones, but give flatter rows.",
     ),
 }
+
+cpu_card = partial(section, "cpu", "calls", layout="calls")
+gpu_card = partial(section, "cuda", "graphs", layout="calls")
+
+CARD = {
+    "cpu-card": cpu_card(
+        "Everyday calls", card.on_cpu(card.EVERYDAY), peers=ON_CPU[:2], note=CPU_CARD
+    ),
+    "cpu-sweep": cpu_card("Neighbouring values", card.cpu_sweep(), layout="sweep"),
+    "cpu-rare": cpu_card("Rarer calls", card.on_cpu(card.CLIFFS), peers=ON_CPU[:2], note=CPU_CARD),
+    "cpu-shapes": cpu_card("Other shapes", card.cpu_shapes()),
+    "gpu-card": gpu_card(
+        "Everyday calls", card.on_gpu(card.EVERYDAY), peers=ON_CARD, note=GPU_CARD
+    ),
+    "gpu-matmul": section(
+        "cuda",
+        "added",
+        "What a call adds to the output layer",
+        card.on_gpu(card.EVERYDAY, card.AFTER_MATMUL),
+        layout="calls",
+    ),
+    "gpu-no-clusters": gpu_card("Without clusters, as before sm_90", card.without_clusters()),
+    "gpu-python": section(
+        "cuda",
+        "calls",
+        "32 rows of 4,096",
+        card.from_python(),
+        note="The baseline is k p alone.",
+        layout="calls",
+    ),
+    "gpu-sweep": gpu_card("Neighbouring values at batch 32", card.gpu_sweep(), layout="sweep"),
+    "gpu-rare": gpu_card("Rarer calls", card.on_gpu(card.CLIFFS), peers=ON_CARD, note=GPU_CARD),
+    "gpu-shapes": gpu_card("Other shapes", card.gpu_shapes(), peers=ON_CARD),
+    "gpu-grid": gpu_card(
+        "The grid",
+        card.grid(),
+        note="Time over the floor of a draw: median / 90th percentile / worst.",
+        layout="grid",
+    ),
+}
+
+SECTIONS = dict(sorted((CASE_BY_CASE | CARD).items(), key=lambda item: item[1].device))

@@ -1,46 +1,35 @@
-"""`verify` as a contender, and the check of its tokens."""
+"""`verify` as a contender, and what the reference says it should give."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 import tokendraw
-from tokendraw import reference
 
 from .arrays import Arrays
+from .checks import Expected
 from .jobs import Call, Job
-from .subject import WrongTokenError
+from .subject import by_reference
 
 
-def bound(arrays: Arrays, job: Job) -> Call:
+def bound(package: Any, arrays: Arrays, job: Job) -> Call:
     """The step stays at 0, for which the drafts were drawn. Capture needs it on the device."""
     step = arrays.put(np.zeros(job.case.batch, np.int64))
     given = job.drafts, job.rows, job.draft_probs
-    return partial(tokendraw.verify, *given, seed=job.seed, step=step, **job.settings)
+    return partial(package.verify, *given, seed=job.seed, step=step, **job.settings)
 
 
-def calls(arrays: Arrays, job: Job) -> Iterator[tuple[str, Call]]:
-    yield "tokendraw", bound(arrays, job)
-
-
-def check(arrays: Arrays, job: Job) -> None:
-    """No sequence is bad, and the tokens of the last are the reference's."""
-    tokens = arrays.get(bound(arrays, job)().tokens)
-    if tokens[:, 0].min() < 0:
-        raise WrongTokenError(f"seed {job.seed}: a sequence has no tokens")
-    drafts, logits = arrays.get(job.drafts[-1]), arrays.get(job.rows[-1])
-    probs = arrays.get(job.draft_probs[-1]) if job.case.draft_probs else None
-    lane = len(tokens) - 1
-    expected = reference.verify(drafts, logits, probs, seed=job.seed, lane=lane, **job.settings)
-    if not np.array_equal(tokens[-1], expected.tokens):
-        raise WrongTokenError(f"seed {job.seed}, row {lane}: {tokens[-1]}, not {expected.tokens}")
+def expected(arrays: Arrays, job: Job, row: int) -> Expected:
+    given = job.drafts, job.rows, job.draft_probs
+    parts = (arrays.get(part[row]) for part in given if part is not None)
+    return partial(by_reference, "verify", *parts, seed=job.seed, lane=row, **job.settings)
 
 
 def acceptance(arrays: Arrays, jobs: list[Job]) -> float:
     """The share accepted of the drafts that were reached."""
-    counts = np.concatenate([arrays.get(bound(arrays, job)().count) for job in jobs])
+    counts = np.concatenate([arrays.get(bound(tokendraw, arrays, job)().count) for job in jobs])
     return float((counts - 1).sum() / np.minimum(counts, jobs[0].case.drafts).sum())
 
 

@@ -1,68 +1,57 @@
-"""tokendraw as a contender, and the check of its tokens."""
+"""A draw or a filter of tokendraw's as a contender, and what the reference says it should give."""
 
-from collections.abc import Iterator
+from functools import cache, partial
 from itertools import count
+from types import CodeType
 from typing import Any
 
-import numpy as np
-
-import tokendraw
 from tokendraw import reference
 
-from .arrays import Arrays
-from .jobs import Call, Job
+from .arrays import Array, Arrays
+from .cases import Case
+from .checks import Expected, Fields, fields_of
+from .jobs import Call, Job, each_array
 
-_expected: dict[int, int] = {}  # cases share rows, and the reference is slow
-
-
-class WrongTokenError(Exception):
-    pass
+CHECKED_DRAWS = 4  # of a call with `n`: the reference makes noise for every token of every draw
 
 
-def function_for(module: Any, job: Job) -> Any:
-    return module.sample_logits if job.logits else module.sample
+def function_of(case: Case) -> str:
+    return case.function or ("sample_logits" if case.form == "logits" else "sample")
 
 
-def calls(arrays: Arrays, job: Job) -> Iterator[tuple[str, Call]]:
+@cache
+def spelled_out(keywords: tuple[str, ...], rest: str) -> CodeType:
+    """Keywords are written as a user would: unpacking a dict would show in a small call's time."""
+    written = "".join(f"{name}={name}, " for name in keywords)
+    return compile(f"lambda: function(rows, {written}{rest})", "<call>", "eval")
+
+
+def bound(package: Any, arrays: Arrays, job: Job) -> Call:
     """A call that draws at step 0, then 1, and so on."""
     rows, settings = (job.rows[0], job.settings_of(0)) if job.single else (job.rows, job.settings)
-    names = settings | {"draw": function_for(tokendraw, job), "rows": rows}
-    if job.captured:
+    settings = {"seed": job.seed} | settings
+    names = settings | {"function": getattr(package, function_of(job.case)), "rows": rows}
+    if job.case.function:
+        step = "step=0"
+    elif job.captured:
         names["steps"] = arrays.xp.zeros_like(job.rows[:, 0], dtype=arrays.xp.int64)
         step = "step=steps, advance=True"
     else:
         names["steps"] = count()
         step = "step=next(steps)"
-    # Keywords are spelled out as a user would: unpacking a dict would show in a small call's time.
-    keywords = "".join(f"{name}={name}, " for name in job.settings)
-    yield "tokendraw", eval(f"lambda: draw(rows, {keywords}seed={job.seed}, {step})", names)
+    call: Call = eval(spelled_out(tuple(settings), step), names | job.passed)
+    return call
 
 
-def expected_token(arrays: Arrays, job: Job, row: int) -> int:
+def by_reference(function: str, *given: Array, **settings: Any) -> Fields:
+    return fields_of(getattr(reference, function)(*given, **settings))
+
+
+def expected(arrays: Arrays, job: Job, row: int) -> Expected:
+    settings = each_array(arrays.get, job.settings_of(row))
+    if "seed" not in settings:
+        settings |= {"seed": job.seed, "lane": row}
+    if "n" in settings:
+        settings["n"] = min(settings["n"], CHECKED_DRAWS)
     values = arrays.get(job.rows[row])
-    settings: dict[str, Any] = {
-        name: value if np.isscalar(value) else arrays.get(value)
-        for name, value in job.settings_of(row).items()
-        if name != "logprobs"
-    }
-    settings |= {"seed": job.seed, "lane": row, "step": 0}
-    contents = [
-        (name, x.tobytes() if np.ndim(x) else np.float32(x)) for name, x in settings.items()
-    ]
-    key = hash((job.logits, values.tobytes(), *contents))
-    if key not in _expected:
-        _expected[key] = int(function_for(reference, job)(values, **settings))
-    return _expected[key]
-
-
-def check(arrays: Arrays, job: Job) -> None:
-    """Every token is in range, and that of the last row is the reference's."""
-    ((_, call),) = calls(arrays, job)
-    drawn = call()
-    tokens = arrays.get(getattr(drawn, "tokens", drawn)).reshape(-1)
-    if tokens.min() < 0 or tokens.max() >= job.case.vocab:
-        raise WrongTokenError(f"tokens range from {tokens.min()} to {tokens.max()}")
-    row = len(tokens) - 1
-    expected = expected_token(arrays, job, row)
-    if tokens[row] != expected:
-        raise WrongTokenError(f"seed {job.seed}, row {row}: {tokens[row]}, not {expected}")
+    return partial(by_reference, function_of(job.case), values, step=0, **settings)

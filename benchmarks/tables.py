@@ -5,12 +5,12 @@ from collections.abc import Iterable, Iterator
 from itertools import groupby
 from string import ascii_lowercase
 
-from .cases import Case, Target
-from .results import Result
+from .cases import MICROSECONDS, Case, Target
+from .results import OTHER, Result
 from .sections import Section
 
 MARKS = {True: "✓", False: "✗", None: "?"}
-TIMED = {"calls": "called from Python", "graphs": "by graph replay"}
+TIMED = {"calls": "called from Python", "graphs": "by graph replay", "added": "by graph replay"}
 UNSAID = {f"vocab {Case.vocab:,}", "batch 1"}
 LOOP_COLUMNS = {
     "tokendraw": "tokendraw",
@@ -46,6 +46,8 @@ def label(words: Iterable[str]) -> str:
 
 
 def wording(target: Target) -> str:
+    if target.against == MICROSECONDS:
+        return f"{target.limit:g} µs"
     if target.limit == 1:
         return f"as fast as {target.against}"
     if target.limit < 1:
@@ -74,7 +76,7 @@ def cell(result: Result, letters: dict[Target, str]) -> str:
     best_peer = [name.partition(":")[0] for name, _ in result.peers()[:1]]
     named = [target.against for target in result.targets if target.against != "best peer"]
     second = [number(result.time("read")), number(result.time("argmax"))]
-    for family in dict.fromkeys([*best_peer, *named, "baseline read", "chain alone"]):
+    for family in dict.fromkeys([*best_peer, *named, "baseline read", "chain alone", OTHER]):
         if family != "argmax" and (time := result.time(family)):
             second.append(f"{family} {number(time)}")
     return f"{' '.join(first)}<br>{' / '.join(second)}"
@@ -89,6 +91,11 @@ def rates(result: Result) -> dict[str, str]:
 
 def line(cells: Iterable[str]) -> str:
     return f"| {' | '.join(cells)} |"
+
+
+def heading(section: Section, *notes: str) -> str:
+    title = label([section.title, TIMED.get(section.method, "") * (section.device == "cuda")])
+    return " ".join(filter(None, [f"\n**{title}.**", section.note, *notes])) + "\n"
 
 
 def table(section: Section, results: list[Result]) -> Iterator[str]:
@@ -108,10 +115,8 @@ def table(section: Section, results: list[Result]) -> Iterator[str]:
             cells[", ".join(words[key] for key in section.across)] = cell(result, letters)
     columns = dict.fromkeys(column for cells in lines.values() for column in cells)
 
-    title = label([section.title, TIMED.get(section.method, "") * (section.device == "cuda")])
     targets = ", ".join(f"({letter}) {wording(target)}" for target, letter in letters.items())
-    notes = filter(None, [section.note, targets and f"Targets: {targets}."])
-    yield " ".join([f"\n**{title}.**", *notes]) + "\n"
+    yield heading(section, targets and f"Targets: {targets}.")
     yield line([label(described[0][key] for key in shared), *columns])
     yield line(["---"] * (1 + len(columns)))
     for name, cells in lines.items():

@@ -1,7 +1,7 @@
 """Each way that FlashInfer offers to do a job. Reports show the fastest.
 
-The joint route counts too, though it measures top-p against the whole row. Penalties, which
-FlashInfer lacks, are applied by torch. Its batch-invariant routes need Blackwell and are left out.
+The joint route counts too, though it measures top-p against the whole row. Penalties and
+logprobs are left to torch. FlashInfer's batch-invariant routes need Blackwell and are left out.
 """
 
 from collections.abc import Callable, Iterator
@@ -9,14 +9,16 @@ from functools import partial
 from itertools import count
 from typing import Any
 
-import flashinfer  # type: ignore[import-not-found]
+import flashinfer
+import torch
 from flashinfer import cake_sampling, sampling
 
 from ..arrays import Array
-from ..jobs import Call, Job
+from ..jobs import COMMON, Call, Job
 from .torch_chain import cool, penalise
 
 VERSION = flashinfer.__version__
+SERVES = COMMON | {"logprobs", "logprobs_of"}
 FUSED_LARGEST_K = 1024
 OFFSET_STRIDE = 2**32
 
@@ -44,7 +46,7 @@ def fused(job: Job, seed: int, offset: int) -> Array:
     return cake_sampling.top_k_top_p_sampling_from_probs(
         probs_of(job),
         job.settings["top_k"],
-        job.settings["top_p"],
+        job.settings.get("top_p", 1.0),
         top_k_max=job.largest_k,
         philox_seed=seed,
         philox_offset=offset,
@@ -54,15 +56,15 @@ def fused(job: Job, seed: int, offset: int) -> Array:
 def unsorted_top_k(job: Job, **noise: int) -> Array:
     values, ids = flashinfer.top_k(penalise(job.rows, job.settings), job.largest_k)
     if job.logits:
-        probs = cool(values, job.settings).softmax(-1)
+        probs = cool(values.float(), job.settings).softmax(-1)
     else:
         probs = values / values.sum(-1, keepdim=True)
-    index = sampling.top_p_sampling_from_probs(probs, job.settings["top_p"], **noise)
+    index = sampling.top_p_sampling_from_probs(probs, job.settings.get("top_p", 1.0), **noise)
     return ids.gather(1, index[:, None].long())[:, 0]
 
 
 def top_k_routes(job: Job) -> Iterator[tuple[str, Route]]:
-    cuts = job.settings["top_k"], job.settings["top_p"]
+    cuts = job.settings["top_k"], job.settings.get("top_p", 1.0)
     from_probs = partial(on, probs_of, job, sampling.top_k_top_p_sampling_from_probs, *cuts)
     from_logits = partial(on, logits_of, job, sampling.top_k_top_p_sampling_from_logits, *cuts)
     k_first = partial(from_logits if job.logits else from_probs, top_k_max=job.largest_k)
@@ -114,6 +116,26 @@ def chain_calls(job: Job) -> Iterator[tuple[str, Call]]:
         yield "FlashInfer: mask", lambda: chain(kept_by_mask(job))
 
 
+def with_raw_logprobs(job: Job, route: Route, **noise: int) -> Any:
+    logprobs, listed = job.rows.log_softmax(-1, dtype=torch.float32), job.settings["logprobs"]
+    drawn = logprobs.gather(1, route(**noise)[:, None].long())
+    return drawn, flashinfer.top_k(logprobs, listed, sorted=True) if listed else None
+
+
+def with_kept_logprob(job: Job, **noise: int) -> Array:
+    kept = sampling.top_p_renorm_probs(probs_of(job), job.settings["top_p"])
+    return kept.gather(1, sampling.sampling_from_probs(kept, **noise)[:, None].long()).log()
+
+
+def reporting_routes(job: Job) -> Iterator[tuple[str, Route]]:
+    if "logprobs" not in job.settings:
+        yield from routes(job)
+    elif job.settings.get("logprobs_of") == "raw":
+        yield from ((name, partial(with_raw_logprobs, job, route)) for name, route in routes(job))
+    elif job.needs == {"top_p", "logprobs"} and job.settings["logprobs"] == 0:
+        yield "renorm", partial(with_kept_logprob, job)
+
+
 def with_fresh_noise(route: Route, seed: int) -> Array:
     return route(seed=seed, offset=next(_offsets))
 
@@ -122,5 +144,5 @@ def calls(job: Job) -> Iterator[tuple[str, Call]]:
     if job.case.drafts:
         yield from chain_calls(job)
         return
-    for name, route in routes(job):
+    for name, route in reporting_routes(job):
         yield f"FlashInfer: {name}", partial(with_fresh_noise, route, job.seed)

@@ -16,10 +16,11 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Array
-from ..jobs import PENALTIES, Call, Job
+from ..jobs import COMMON, PENALTIES, Call, Job
 
 TOKEN_DATA = np.dtype([("id", "i4"), ("logit", "f4"), ("p", "f4")])
-LACKS = {"epsilon_cutoff", "eta_cutoff", "no_repeat_ngram_size"}
+DRY = {"dry_multiplier": 0.0, "dry_base": 1.75, "dry_allowed_length": 2}  # with their defaults
+SERVES = {*COMMON, *DRY, "greedy", "top_n_sigma", "typical_p", "xtc_probability", "xtc_threshold"}
 # DRY's public initialiser wants a model's vocabulary. This one, in C++, does without.
 INIT_DRY = "_Z30llama_sampler_init_dry_testingiffiiRKSt6vectorIS_IiSaIiEESaIS1_EE"
 
@@ -61,7 +62,7 @@ def vector_of(element: Any) -> Any:
 
 def dry_stage(settings: dict[str, Any]) -> Any:
     init = function(INIT_DRY, c_int32, c_float, c_float, c_int32, c_int32, c_void_p)
-    values = (settings[f"dry_{name}"] for name in ("multiplier", "base", "allowed_length"))
+    values = (settings.get(name, default) for name, default in DRY.items())
     length = len(settings["history"])
     no_token = c_int32(-1)  # llama.cpp complains of an empty list of breakers
     breaker = vector_of(no_token)
@@ -76,6 +77,9 @@ def stages(settings: dict[str, Any], seed: int) -> Iterator[int]:
         yield dry_stage(settings)
     if "top_n_sigma" in settings:
         yield function("init_top_n_sigma", c_float)(settings["top_n_sigma"])
+    if settings.get("temperature") == 0:
+        yield function("init_greedy")()
+        return
     if "temperature" in settings:
         yield function("init_temp", c_float)(settings["temperature"])
     if "top_k" in settings:
@@ -87,7 +91,7 @@ def stages(settings: dict[str, Any], seed: int) -> Iterator[int]:
         yield function("init_typical", c_float, c_size_t)(settings["typical_p"], 1)
     if "xtc_probability" in settings:
         xtc = function("init_xtc", c_float, c_float, c_size_t, c_uint32)
-        yield xtc(settings["xtc_probability"], settings["xtc_threshold"], 1, seed)
+        yield xtc(settings["xtc_probability"], settings.get("xtc_threshold", 0.1), 1, seed)
     yield function("init_dist", c_uint32)(seed)
 
 
@@ -116,8 +120,6 @@ class Chain:
 
 
 def calls(job: Job) -> Iterator[tuple[str, Call]]:
-    if LACKS & job.settings.keys():
-        return
     logits = job.rows if job.logits else np.log(job.rows)
     chains = [Chain(row, job.settings_of(i), job.seed) for i, row in enumerate(logits)]
     yield "llama.cpp", lambda: [chain.draw() for chain in chains]

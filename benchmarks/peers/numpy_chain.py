@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Array
-from ..jobs import PENALTIES, Call, Job
+from ..jobs import COMMON, PENALTIES, Call, Job
 
 VERSION = np.__version__
+SERVES = COMMON
 
 
 def penalise(row: Array, settings: dict[str, Any]) -> Array:

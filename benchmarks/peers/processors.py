@@ -23,6 +23,7 @@ PROCESSORS: dict[str, Callable[[Any, Any], Any]] = {
     "epsilon_cutoff": lambda value, _: transformers.EpsilonLogitsWarper(value),
     "eta_cutoff": lambda value, device: transformers.EtaLogitsWarper(value, device=device),
 }
+SERVES = {*PROCESSORS, "history"}
 
 
 def sampler(settings: dict[str, Any], device: Any) -> Callable[[Array], Array]:
@@ -39,9 +40,7 @@ def sampler(settings: dict[str, Any], device: Any) -> Callable[[Array], Array]:
 
 
 def calls(job: Job) -> Iterator[tuple[str, Call]]:
-    names = job.case.settings.keys()
-    waits_for_host = "eta_cutoff" in names
-    if names - PROCESSORS.keys() or (job.captured and waits_for_host):
+    if job.captured and "eta_cutoff" in job.settings:  # which waits for the host
         return
     torch.set_num_threads(job.case.threads)
     logits = torch.as_tensor(job.rows) if job.logits else torch.as_tensor(job.rows).log()

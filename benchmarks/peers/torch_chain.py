@@ -6,9 +6,10 @@ from typing import Any
 import torch
 
 from ..arrays import Array
-from ..jobs import PENALTIES, Call, Job
+from ..jobs import COMMON, PENALTIES, Call, Job
 
 VERSION = str(torch.__version__)
+SERVES = COMMON | {"n"}
 
 
 def column(setting: Any) -> Any:
@@ -45,7 +46,7 @@ def draw(rows: Array, logits: bool, settings: dict[str, Any], largest_k: int) ->
         weights = weights * (mass - weights < column(settings["top_p"]) * mass[:, -1:])
     if "min_p" in settings:
         weights = weights * (weights >= column(settings["min_p"]) * weights.amax(-1, keepdim=True))
-    index = torch.multinomial(weights, 1)
+    index = torch.multinomial(weights, settings.get("n", 1), replacement="n" in settings)
     return (index if ids is None else ids.gather(1, index))[:, 0]
 
 

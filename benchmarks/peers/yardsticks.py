@@ -31,3 +31,7 @@ def read_on_gpu(job: Job) -> Iterator[tuple[str, Call]]:
     piece = min(PIECE, len(values))
     pieces = values[: len(values) // piece * piece].view(-1, piece)
     yield "read", lambda: pieces.sum(-1)
+
+
+def read(job: Job) -> Iterator[tuple[str, Call]]:
+    return read_on_cpu(job) if isinstance(job.rows, np.ndarray) else read_on_gpu(job)

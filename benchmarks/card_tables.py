@@ -1,0 +1,96 @@
+"""The card's sections as short tables: a line for each call, whatever its batch sizes."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from itertools import pairwise
+
+import numpy as np
+
+from . import card
+from .cases import MICROSECONDS
+from .results import OTHER, OURS, Result
+from .tables import line, number
+
+WORST_LISTED = 4
+
+
+def short(value: float | None) -> str:
+    return "-" if value is None else f"{value:,.{0 if value >= 10 else 1}f}"
+
+
+def by_call(results: list[Result]) -> dict[str, list[Result]]:
+    calls = defaultdict(list)
+    for result in results:
+        calls[result.job].append(result)
+    return calls
+
+
+def target(result: Result) -> str:
+    return "".join(
+        f"{x.limit:.3g}{'' if x.against == MICROSECONDS else 'x'}{'' if result.meets(x) else '✗'}"
+        for x in result.targets
+    )
+
+
+def peer_names(results: list[Result]) -> str:
+    names = (name.partition(":")[0] for result in results for name, _ in result.peers()[:1])
+    return ", ".join(dict.fromkeys(names))
+
+
+def calls(results: list[Result], device: str, targets: bool) -> Iterator[str]:
+    """A column that would be empty is left out."""
+    columns: dict[str, Callable[[Result], str]] = {
+        OURS: lambda result: short(result.time(OURS)),
+        "argmax": lambda result: short(result.time("argmax")),
+        "over argmax": lambda result: short(result.ratio("argmax")) * (device == "cpu"),
+        "baseline": lambda result: short(result.time("baseline")),
+        "over baseline": lambda result: short(result.ratio("baseline")),
+        "target": lambda result: target(result) * targets,
+        "over other build": lambda result: number(result.ratio(OTHER)),
+        "best peer": lambda result: short(result.time("best peer")),
+    }
+    shown = [name for name, cell in columns.items() if {*map(cell, results)} - {"", "-"}]
+    yield line(["call", *shown])
+    yield line(["---"] * (1 + len(shown)))
+    for job, group in by_call(results).items():
+        cells = [" / ".join(map(columns[name], group)) for name in shown]
+        if names := peer_names(group):
+            cells[-1] += f" ({names})"
+        yield line([job, *cells])
+
+
+def steps(results: list[Result]) -> Iterator[tuple[float, str]]:
+    """How many times as long one call takes as its neighbour, and where."""
+    for a, b in pairwise(results):
+        first, second = a.time(OURS), b.time(OURS)
+        if a.axis == b.axis and first and second:
+            where = f"{a.axis} {a.point} to {b.point}: {short(first)} to {short(second)}"
+            yield max(first / second, second / first), where
+
+
+def sweep(results: list[Result], device: str, targets: bool) -> Iterator[str]:
+    yield line(["call", "largest step", "where", "steps over 2x"])
+    yield line(["---"] * 4)
+    for job, group in by_call(results).items():
+        if found := list(steps(group)):
+            largest, where = max(found)
+            yield line([job, number(largest), where, str(sum(step > 2 for step, _ in found))])
+
+
+def grid(results: list[Result], device: str, targets: bool) -> Iterator[str]:
+    for build in (OURS, OTHER):
+        costs = sorted(
+            (time / card.floor(x.batch, x.vocab, x.dtype), x.name)
+            for x in results
+            if (time := x.time(build))
+        )
+        if costs:
+            spread = np.percentile([cost for cost, _ in costs], (50, 90, 100))
+            yield f"- {build}, {len(costs)} cases: {' / '.join(map(short, spread))}"
+        if build == OURS:
+            yield from (f"  - {short(cost)}: {name}" for cost, name in costs[::-1][:WORST_LISTED])
+    if targets:
+        yield f"- target: {' / '.join(map(str, card.GRID_TARGETS))}"
+
+
+LAYOUTS = {"calls": calls, "sweep": sweep, "grid": grid}

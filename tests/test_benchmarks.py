@@ -1,0 +1,149 @@
+"""The benchmark measures what it says, and notices a wrong result or a slower build."""
+
+import shutil
+import sys
+from dataclasses import replace
+from itertools import chain, repeat
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import tokendraw
+
+sys.path.append(str(Path(__file__).parents[1]))
+
+from benchmarks import card, card_tables, comparison, output_layer, recorded, report
+from benchmarks.arrays import arrays_on
+from benchmarks.builds import Build
+from benchmarks.checks import Checks
+from benchmarks.jobs import jobs_for
+from benchmarks.measure import Bench
+from benchmarks.results import OTHER, OURS, Result, Run
+from benchmarks.sections import SECTIONS
+
+CPU = arrays_on("cpu")
+
+
+class StoppedClock:
+    resolution = 0.0
+
+    def once(self, call):
+        return 1e-5
+
+    def time(self, jobs, calls, once):
+        return 1e-5
+
+
+@pytest.fixture(scope="module")
+def checks():
+    with Checks(1) as pool:
+        yield pool
+
+
+def small(case):
+    return replace(card.for_cpu(case), vocab=1000)
+
+
+def measured(case, checks, builds):
+    result = Result.of("cpu-card", case)
+    Bench(CPU, StoppedClock(), builds, checks).measure(case, result)
+    checks.settle()
+    return result
+
+
+def altered_build(folder, change):
+    """A copy of this build, whose `sample_logits` passes its result through `change`."""
+    shutil.copytree(Path(tokendraw.__file__).parent, folder)
+    with (folder / "__init__.py").open("a") as source:
+        source.write(f"sample_logits = lambda *a, **k: ({change})(_native.sample_logits(*a, **k))")
+    return Build(folder)
+
+
+@pytest.mark.parametrize("entry", [*card.EVERYDAY, *card.CLIFFS], ids=lambda x: x.case.job)
+def test_each_call_of_the_card_passes_its_check(entry, checks):
+    result = measured(small(entry.case), checks, {OURS: Build()})
+    assert result.failures == {}
+    assert result.time(OURS) == pytest.approx(10)
+
+
+def test_a_wrong_token_fails_and_loses_its_time(checks, tmp_path):
+    wrong = altered_build(tmp_path / "copy", "lambda tokens: tokens ^ 1")
+    result = measured(small(card.K_P), checks, {OURS: wrong})
+    assert "tokens[0] is" in result.failures[OURS]
+    assert result.time(OURS) is None
+
+
+def test_a_wrong_number_is_blamed_on_its_build_alone(checks, tmp_path):
+    wrong = altered_build(tmp_path / "copy", "lambda draw: (draw.entropy.__imul__(1.001), draw)[1]")
+    result = measured(small(card.RL), checks, {OURS: Build(), OTHER: wrong})
+    assert list(result.failures) == [OTHER]
+    assert "entropy[0] is" in result.failures[OTHER]
+    assert sys.modules["tokendraw"] is tokendraw
+
+
+@pytest.mark.parametrize(
+    ("first", "later", "listed"), [(1.2, 1.0, False), (1.05, 1.05, True), (1.02, 9.0, False)]
+)
+def test_only_a_lasting_loss_is_listed(first, later, listed):
+    result = Result.of("gpu-card", card.K_P)
+    ours = chain([first], repeat(later))
+    comparison.time_in_turn({OURS: lambda: next(ours), OTHER: lambda: 1.0}, result)
+    assert (result.name in "\n".join(comparison.summary([result]))) == listed
+
+
+def test_the_servers_operands_are_as_described():
+    (job,) = jobs_for(CPU, replace(small(card.SERVER), vocab=4096, batch=256), captured=False)
+    assert len(np.unique(job.rows, axis=0)) == 32
+    allowed = np.unpackbits(job.settings["bitmask"].view(np.uint8), axis=1).sum(1)
+    assert allowed[:3] == pytest.approx([0.97 * 4096, 0.97 * 4096, 100], rel=0.01)
+    likely = np.isin(job.settings["history"][0], np.argsort(job.rows[0])[-300:])
+    assert likely.mean() == pytest.approx(1 / 3 + 2 / 3 * 300 / 4096, abs=0.02)
+    assert job.settings["temperature"][:5].tolist() == pytest.approx([0, 1, 1, 1, 0.8])
+
+
+@pytest.mark.parametrize("batch", [1, 64])
+def test_the_output_layer_writes_the_cases_rows(torch, batch):
+    from benchmarks.arrays import TorchArrays
+
+    arrays = TorchArrays("cpu")
+    jobs = jobs_for(arrays, replace(card.K_P, vocab=100, batch=batch), captured=True)
+    for job in output_layer.before_each(arrays, jobs):
+        rows = job.rows.clone()
+        job.rows.zero_()
+        job.before()
+        assert torch.equal(job.rows, rows)
+
+
+def test_distilgpt2s_nuclei_lie_between_peaked_and_broad():
+    def nucleus(rows):
+        return np.median(tokendraw.sample_logits(rows, **card.RL.settings).support)
+
+    peaked, broad = (
+        jobs_for(CPU, replace(card.for_cpu(card.P), rows=kind, vocab=50_257), False)[0].rows
+        for kind in ("peaked", "broad")
+    )
+    assert nucleus(peaked) < nucleus(recorded.gpt2_logits()) < nucleus(broad)
+
+
+def test_a_sweep_compares_neighbours_on_one_axis_only():
+    results = [Result.of("gpu-sweep", case) for case in card.around(card.K_P, ["dtype"])]
+    for result in results:
+        high = result.axis == "top_k" and int(result.point) > 64
+        result.microseconds[OURS] = 99 if result.axis == "dtype" else 30 if high else 10
+    assert max(card_tables.steps(results)) == (3, "top_k 64 to 100: 10 to 30")
+
+
+def test_a_saved_card_shows_the_best_peer_and_no_target(tmp_path):
+    result = Result.of("gpu-card", next(card.on_gpu(card.EVERYDAY)))
+    result.microseconds = {OURS: 7, "argmax": 8.5, "vLLM: argmax": 4, "SGLang": 2}
+    Run("command", {}, [result]).save(tmp_path / "run.json")
+    runs = [Run.load(tmp_path / "run.json")]
+    assert "| greedy | 7.0 | 8.5 | 2.0 (SGLang) |" in report.markdown(runs, targets=False)
+    assert "| greedy | 7.0 | 8.5 | 3.5✗ | 2.0 (SGLang) |" in report.markdown(runs)
+
+
+@pytest.mark.parametrize("section", SECTIONS)
+def test_each_case_has_a_name_of_its_own(section):
+    names = [case.name for case in SECTIONS[section].cases]
+    assert len(set(names)) == len(names) > 0
