@@ -1,13 +1,17 @@
-"""Sampler: its steps, its pickle, and the two ways of writing settings that it reads."""
+"""Sampler: its steps, its settings and its pickle."""
 
-import json
+import copy
+import os
 import pickle
 import warnings
+from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import tokendraw
+from processes import run_python
 from tokendraw import Sampler
 
 LOGITS = np.random.default_rng(0).normal(size=(16, 300)).astype(np.float32)
@@ -148,103 +152,138 @@ def test_pickle_of_a_later_format_is_refused():
         pickle.loads(FORMAT_1.replace(b"format\nI1", b"format\nI2"))
 
 
-ALL_FIELDS = {"temperature": 0.8, "top_p": 0.95, "top_k": 40, "repetition_penalty": 1.1, "seed": 42}
-ALL_FIELDS |= {"frequency_penalty": 0.1, "presence_penalty": 0.2}
-HISTORY = np.argsort(LOGITS)[:, -9:]
+def test_a_seeded_pickle_is_what_the_first_release_wrote():
+    state = {"format": 1, "seed": 7, "step": 3, "settings": {"top_k": 40, "temperature": 0.8}}
+    assert pickle.loads(FORMAT_1).__getstate__() == state
+
+
+# ---- Settings as attributes ----
+
+
+def test_an_assigned_setting_applies_and_can_be_read():
+    sampler = Sampler(seed=5, top_k=3)
+    assert (sampler.top_k, sampler.temperature, sampler.bias) == (3, 1, None)
+    twin = copy.copy(sampler)
+    sampler.temperature *= 0.1
+    sampler.top_k = None
+    assert sampler.temperature == pickle.loads(pickle.dumps(sampler)).temperature == 0.1
+    assert draws(sampler) == plain_draws(seed=5, temperature=0.1)
+    assert draws(twin) == plain_draws(seed=5, top_k=3)
+    del twin.top_k
+    assert draws(twin) == plain_draws(range(3, 6), seed=5)
+
+
+def test_a_patched_setting_comes_back():
+    sampler = Sampler(seed=5, top_k=3)
+    with mock.patch.object(sampler, "top_k", 9), mock.patch.object(sampler, "min_p", 0.5):
+        assert draws(sampler, 1) == plain_draws([0], seed=5, top_k=9, min_p=0.5)
+    assert draws(sampler, 1) == plain_draws([1], seed=5, top_k=3)
 
 
 @pytest.mark.parametrize(
-    ("text", "settings"),
+    ("name", "value"),
+    [("top_p", np.nan), ("order", "any"), ("force_drawn", True), ("seed", 0.5), ("step", -1)],
+)
+def test_a_refused_assignment_changes_nothing(name, value):
+    sampler = Sampler(seed=5, top_p=0.5, n=2, logprobs=1)
+    before = repr(sampler), getattr(sampler, name)
+    with pytest.raises((TypeError, ValueError), match=name):
+        setattr(sampler, name, value)
+    assert (repr(sampler), getattr(sampler, name)) == before
+
+
+def test_an_assigned_seed_and_step():
+    sampler = Sampler()
+    sampler.seed, sampler.step = 5, [*range(16)]
+    assert draws(sampler, 2) == plain_draws([np.arange(16), np.arange(1, 17)], seed=5)
+
+
+def test_another_attribute_is_kept_with_a_warning():
+    sampler = Sampler()
+    with pytest.warns(UserWarning, match="temprature is no setting.*did you mean temperature"):
+        sampler.temprature = 0.1
+    with pytest.warns(UserWarning, match="rep_pen is no setting") as caught:
+        sampler.rep_pen = 2
+    assert (sampler.rep_pen, caught[0].filename) == (2, __file__)
+    assert not hasattr(sampler, "top_q")
+
+
+def test_a_subclass_keeps_its_own_attributes():
+    class Counting(Sampler):
+        count = 0
+
+        def __init__(self):
+            self.n = 7
+            super().__init__(seed=5)
+            self.label, self.count = "mine", 1
+
+    with warnings.catch_warnings(action="error"):
+        sampler = Counting()
+    assert draws(sampler) == plain_draws(seed=5)
+    assert (sampler.n, sampler.label, sampler.count) == (7, "mine", 1)
+    with pytest.warns(UserWarning, match="did you mean top_k"):
+        sampler.topk = 1
+
+
+# ---- Threads and forks ----
+
+
+@pytest.mark.parametrize(
+    "make",
     [
-        ("samp=0.8,0.95,40,1.1,42,0.1,0.2", ALL_FIELDS),
-        ("0.8, 0.95, 40, 1.1, 42, 0.1, 0.2\r\n", ALL_FIELDS),
-        ("run resamp=9 samp=0.8,0.95,40,1.1,42,0.1,0.2 n=3,4", ALL_FIELDS),
-        ("samp=0.5, 0.9 next", {"temperature": 0.5, "top_p": 0.9, "seed": 0}),
-        ("samp=2,0,0,0.5", {"temperature": 2, "seed": 0}),
-        ("samp=1,-1,0,0,18446744073709551615", {"seed": -1}),
+        lambda: Sampler(5),
+        lambda: Sampler(5, np.array(0)),
+        lambda: Sampler(5, np.zeros(16, np.int64)),
+        lambda: Sampler(np.random.default_rng(5)),
+        lambda: Sampler(tokendraw.TorchRNG(5)),
     ],
+    ids=["number", "0-d", "array", "generator", "torch"],
 )
-def test_from_string(text, settings):
-    expected = plain_draws(history=HISTORY, **settings)
-    assert draws(Sampler.from_string(text), history=HISTORY) == expected
+def test_threads_take_each_step_once(make):
+    rows = np.zeros((16, 20_000), np.float32)  # large enough that a call lets other threads run
+    shared, alone = make(), make()
+    # A generator of NumPy's gives up a seed even to a call that meets a bad row.
+    failing = rows[:, :0] if isinstance(shared.seed, np.random.Generator) else rows + np.nan
+
+    def call(number):
+        if number % 3:
+            return shared(rows).tolist()
+        with pytest.raises(ValueError, match=r"bad row|shape"):
+            shared(failing)
+
+    with ThreadPoolExecutor(4) as pool:
+        drawn = [*filter(None, pool.map(call, range(60)))]
+    assert sorted(drawn) == sorted(alone(rows).tolist() for _ in range(40))
+    assert np.all(shared.step == 40)
 
 
-@pytest.mark.parametrize(
-    ("text", "named"),
-    [
-        ("", "temperature"),
-        ("samp=1,,40", "top_p"),
-        ("samp=1,1,2.5", "top_k"),
-        ("samp=1,1,0,nan", "repetition_penalty"),
-        ("1,1,1,1,1,1,1,1", "8 fields"),
-    ],
-)
-def test_from_string_names_what_is_wrong(text, named):
-    with pytest.raises(ValueError, match=named):
-        Sampler.from_string(text)
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="this system cannot fork")
+def test_a_forked_child_picks_anew_what_was_picked():
+    run_python("""
+        import copy, os, pickle, signal, threading
+        import numpy as np
+        from tokendraw import Sampler
 
+        picked, given, assigned = Sampler(), Sampler(5), Sampler()
+        assigned.seed = 5
+        copies = [copy.copy(picked), copy.deepcopy(picked), pickle.loads(pickle.dumps(picked))]
+        seed, inside, forked = picked.seed, threading.Event(), threading.Event()
 
-@pytest.mark.parametrize(
-    ("config", "overrides", "settings"),
-    [
-        ({"temperature": 2, "typical_p": 0.5}, {}, {"temperature": 0}),
-        ({"do_sample": True, "top_k": None, "eos_token_id": [1, 2]}, {}, {"top_k": 50}),
-        ({"do_sample": True, "top_k": 0, "min_p": 0.1}, {}, {"min_p": 0.1}),
-        ({"top_p": 0.5}, {"do_sample": True, "min_keep": 30}, {"top_k": 30}),
-        ({"num_beams": 4}, {"num_beams": 1, "temperature": 2}, {"temperature": 2, "top_k": 50}),
-        ({"no_repeat_ngram_size": 1}, {}, {"temperature": 0, "no_repeat_ngram_size": 1}),
-        ({"do_sample": True, "typical_p": 0.3}, {}, {"top_k": 50, "typical_p": 0.3}),
-        ({"do_sample": True, "eta_cutoff": 0.2}, {}, {"top_k": 50, "eta_cutoff": 0.2}),
-        ({"do_sample": True, "epsilon_cutoff": 0.1}, {}, {"top_k": 50, "epsilon_cutoff": 0.1}),
-        ({"do_sample": True, "epsilon_cutoff": 1.0}, {}, {"top_k": 50}),
-        ({"repetition_penalty": 3}, {}, {"temperature": 0, "repetition_penalty": 3}),
-    ],
-)
-def test_from_generation_config(config, overrides, settings):
-    sampler = Sampler.from_generation_config(config, seed=5, **overrides)
-    assert draws(sampler, history=HISTORY) == plain_draws(seed=5, history=HISTORY, **settings)
+        class Slow:
+            def __array__(self, *_, **__):
+                inside.set(), forked.wait()
+                return np.zeros(3)
 
-
-def test_generation_config_brings_its_rule_for_ties():
-    sampler = Sampler.from_generation_config({"do_sample": True, "top_k": 2})
-    assert sampler([1, 1, 1, 0], logprobs=0).support == 3
-
-
-@pytest.mark.parametrize(
-    "field",
-    [{"num_beams": 2}, {"top_h": 0.9}, {"suppress_tokens": [0]}, {"forced_bos_token_id": 0}],
-    ids=str,
-)
-def test_generation_config_that_cannot_be_followed(field):
-    config = {"do_sample": True, **field}
-    with pytest.raises(ValueError, match=next(iter(field))):
-        Sampler.from_generation_config(config)
-    Sampler.from_generation_config(config, **dict.fromkeys(field))
-
-
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-def test_generation_config_file(encoding, tmp_path):
-    path = tmp_path / "generation_config.json"
-    path.write_text(json.dumps({"do_sample": True, "top_k": 7}, indent=2), encoding, newline="\r\n")
-    assert draws(Sampler.from_generation_config(path, seed=5)) == plain_draws(seed=5, top_k=7)
-
-
-@pytest.mark.parametrize(
-    ("text", "named"),
-    [
-        ("{'top_k': 1}", "not valid JSON"),
-        ("[]", "no JSON object"),
-        ('{"do_sample": "false"}', "do_sample"),
-    ],
-)
-def test_faulty_generation_config_file(text, named, tmp_path):
-    path = tmp_path / "generation_config.json"
-    path.write_text(text)
-    with pytest.raises((TypeError, ValueError), match=named):
-        Sampler.from_generation_config(str(path))
-
-
-def test_generation_config_of_transformers():
-    config = pytest.importorskip("transformers").GenerationConfig(do_sample=True, top_p=0.8)
-    expected = plain_draws(seed=5, top_k=50, top_p=0.8)
-    assert draws(Sampler.from_generation_config(config, seed=5)) == expected
+        threading.Thread(target=picked, args=[Slow()], daemon=True).start()
+        inside.wait()
+        if os.fork() == 0:
+            signal.alarm(20)
+            assert len({seed, *(each.seed for each in [picked, *copies])}) == 5
+            assert given.seed == assigned.seed == 5
+            row = np.zeros(99_999)
+            assert picked(row) == Sampler(picked.seed)(row)
+            os._exit(0)
+        assert os.wait()[1] == 0
+        assert {each.seed for each in [picked, *copies]} == {seed}
+        forked.set()
+    """)

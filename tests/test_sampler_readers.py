@@ -1,0 +1,192 @@
+"""The two ways of writing settings that Sampler reads."""
+
+import json
+import warnings
+
+import numpy as np
+import pytest
+
+from test_sampler import LOGITS, draws, plain_draws
+from tokendraw import Sampler, _keywords
+from tokendraw import _generation_config as reader
+
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+
+ALL_FIELDS = {"temperature": 0.8, "top_p": 0.95, "top_k": 40, "repetition_penalty": 1.1, "seed": 42}
+ALL_FIELDS |= {"frequency_penalty": 0.1, "presence_penalty": 0.2}
+HISTORY = np.argsort(LOGITS)[:, -9:]
+
+
+@pytest.mark.parametrize(
+    ("text", "settings"),
+    [
+        ("samp=0.8,0.95,40,1.1,42,0.1,0.2", ALL_FIELDS),
+        ("0.8, 0.95, 40, 1.1, 42, 0.1, 0.2\r\n", ALL_FIELDS),
+        ("run resamp=9 samp=0.8,0.95,40,1.1,42,0.1,0.2 n=3,4", ALL_FIELDS),
+        ("samp=0.5, 0.9 next", {"temperature": 0.5, "top_p": 0.9, "seed": 0}),
+        ("samp=0.5 , 0.9", {"temperature": 0.5, "top_p": 0.9, "seed": 0}),
+        ("go samp = 0.8 ,0.95\t,\n40\xa0, 1.1 ,42 , .1 ,+0.2 on", ALL_FIELDS),
+        ("samp=2,0,0,0.5", {"temperature": 2, "seed": 0}),
+        ("samp=1,-1,0,0,18446744073709551615", {"seed": -1}),
+    ],
+)
+def test_from_string(text, settings):
+    expected = plain_draws(history=HISTORY, **settings)
+    assert draws(Sampler.from_string(text), history=HISTORY) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "named"),
+    [
+        ("", "temperature"),
+        ("samp=1,,40", "top_p"),
+        ("samp=1 , , 40", "top_p"),
+        ("samp=1,1,2.5", "top_k"),
+        ("samp=1,1,0,nan", "repetition_penalty"),
+        ("1,1,1,1,1,1,1,1", "8 fields"),
+    ],
+)
+def test_from_string_names_what_is_wrong(text, named):
+    with pytest.raises(ValueError, match=named):
+        Sampler.from_string(text)
+
+
+@pytest.mark.parametrize("rest", ["0.95 40", ", top_p", "; 0.95", "then samp=0.1"])
+def test_from_string_names_what_it_leaves(rest):
+    with pytest.warns(UserWarning, match=f"'{rest}' in .* is not read"):
+        sampler = Sampler.from_string(f"samp=0.8 {rest}")
+    assert draws(sampler) == plain_draws(seed=0, temperature=0.8)
+
+
+@pytest.mark.parametrize(
+    ("config", "overrides", "settings"),
+    [
+        ({"temperature": 2, "typical_p": 0.5}, {}, {"temperature": 0}),
+        ({"do_sample": True, "top_k": None, "eos_token_id": [1, 2]}, {}, {"top_k": 50}),
+        ({"do_sample": True, "top_k": 0, "min_p": 0.1}, {}, {"min_p": 0.1}),
+        ({"top_p": 0.5}, {"do_sample": True, "min_keep": 30}, {"top_k": 30}),
+        ({"num_beams": 4}, {"num_beams": 1, "temperature": 2}, {"temperature": 2, "top_k": 50}),
+        ({"no_repeat_ngram_size": 1}, {}, {"temperature": 0, "no_repeat_ngram_size": 1}),
+        ({"do_sample": True, "typical_p": 0.3}, {}, {"top_k": 50, "typical_p": 0.3}),
+        ({"do_sample": True, "eta_cutoff": 0.2}, {}, {"top_k": 50, "eta_cutoff": 0.2}),
+        ({"do_sample": True, "epsilon_cutoff": 0.1}, {}, {"top_k": 50, "epsilon_cutoff": 0.1}),
+        ({"do_sample": True, "epsilon_cutoff": 1.0}, {}, {"top_k": 50}),
+        ({"repetition_penalty": 3}, {}, {"temperature": 0, "repetition_penalty": 3}),
+    ],
+)
+def test_from_generation_config(config, overrides, settings):
+    with warnings.catch_warnings(action="ignore"):
+        sampler = Sampler.from_generation_config(config, seed=5, **overrides)
+    assert draws(sampler, history=HISTORY) == plain_draws(seed=5, history=HISTORY, **settings)
+
+
+def test_generation_config_brings_its_rule_for_ties():
+    sampler = Sampler.from_generation_config({"do_sample": True, "top_k": 2})
+    assert sampler([1, 1, 1, 0], logprobs=0).support == 3
+
+
+@pytest.mark.parametrize(
+    "field",
+    [{"num_beams": 2}, {"top_h": 0.9}, {"suppress_tokens": [0]}, {"forced_bos_token_id": 0}],
+    ids=str,
+)
+def test_generation_config_that_cannot_be_followed(field):
+    config = {"do_sample": True, **field}
+    with pytest.raises(ValueError, match=next(iter(field))):
+        Sampler.from_generation_config(config)
+    Sampler.from_generation_config(config, **dict.fromkeys(field))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_generation_config_file(encoding, tmp_path):
+    path = tmp_path / "generation_config.json"
+    path.write_text(json.dumps({"do_sample": True, "top_k": 7}, indent=2), encoding, newline="\r\n")
+    assert draws(Sampler.from_generation_config(path, seed=5)) == plain_draws(seed=5, top_k=7)
+
+
+@pytest.mark.parametrize(
+    ("text", "named"),
+    [
+        ("{'top_k': 1}", "not valid JSON"),
+        ("[]", "no JSON object"),
+        ('{"do_sample": "false"}', "do_sample"),
+    ],
+)
+def test_faulty_generation_config_file(text, named, tmp_path):
+    path = tmp_path / "generation_config.json"
+    path.write_text(text)
+    with pytest.raises((TypeError, ValueError), match=named):
+        Sampler.from_generation_config(str(path))
+
+
+def test_generation_config_of_transformers():
+    config = pytest.importorskip("transformers").GenerationConfig(do_sample=True, top_p=0.8)
+    expected = plain_draws(seed=5, top_k=50, top_p=0.8)
+    assert draws(Sampler.from_generation_config(config, seed=5)) == expected
+
+
+def test_keywords_in_a_config_are_followed():
+    ours = {"presence_penalty": 2, "frequency_penalty": 0.5, "top_n_sigma": 2.0, "seed": 9}
+    ours |= {"dry_multiplier": 0.8, "dry_base": 2, "min_keep": 3, "ties": "keep", "top_k": 0}
+    sampler = Sampler.from_generation_config({"do_sample": True, **ours})
+    assert {name: getattr(sampler, name) for name in ours} == ours
+    assert draws(sampler, history=HISTORY) == plain_draws(history=HISTORY, **ours)
+    sampler = Sampler.from_generation_config({"presence_penalty": 2}, presence_penalty=None)
+    assert draws(sampler) == plain_draws(temperature=0)
+
+
+@pytest.mark.parametrize(
+    ("config", "message"),
+    [
+        ({"temperature": 0.7, "top_p": 0.9}, "temperature=0.7, top_p=0.9, .*pass do_sample=True"),
+        ({"do_sample": False, "xtc_probability": 0.5}, "xtc_probability=0.5, with no effect"),
+        ({"rep_pen": 1.1, "mirostat": 2}, "rep_pen=1.1, mirostat=2, which tokendraw does not know"),
+        ({"stream": True, "logprobs": False}, "stream=True, logprobs=False, which"),
+        ({"length_penalty": 2.0}, "length_penalty=2.0, with no effect"),
+        ({"do_sample": True, "penalty_alpha": 0.6}, "penalty_alpha=0.6, with no effect"),
+        ({"do_sample": True, "eta_cutoff": 3}, "eta_cutoff=3, with no effect from 1 up"),
+        ({"dry_base": 2}, "dry_base=2, with no effect while dry_multiplier is off"),
+    ],
+)
+def test_a_field_that_does_nothing_is_named(config, message):
+    with pytest.warns(UserWarning, match=message) as caught:
+        sampler = Sampler.from_generation_config(config, seed=5)
+    assert [warning.filename for warning in caught] == [__file__]
+    without = dict.fromkeys(config.keys() - {"do_sample"})
+    assert draws(sampler) == draws(Sampler.from_generation_config(config, seed=5, **without))
+
+
+def test_either_do_sample_settles_a_config_without_it():
+    config = {"temperature": 0.7, "top_k": 9}
+    for do_sample, settings in (True, config), (False, {"temperature": 0}):
+        sampler = Sampler.from_generation_config(config, seed=5, do_sample=do_sample)
+        assert draws(sampler) == plain_draws(seed=5, **settings)
+
+
+def test_a_misspelt_override_is_refused():
+    with pytest.raises(TypeError, match="top_q"):
+        Sampler.from_generation_config({}, top_q=None)
+
+
+@pytest.mark.parametrize(
+    ("version", "stored", "top_k"),
+    [("4.57.1", {"top_k": None}, 0), ("4.57.1", {}, 50), ("5.0.0", {"top_k": None}, 50)],
+)
+def test_top_k_of_none_is_off_in_transformers_4(version, stored, top_k):
+    config = {"do_sample": True, "transformers_version": version, **stored}
+    assert Sampler.from_generation_config(config).top_k == top_k
+
+
+def test_a_models_directory(tmp_path):
+    with pytest.raises(FileNotFoundError, match=r"model\.generation_config.*_config\.json"):
+        Sampler.from_generation_config(tmp_path)
+    config = {"do_sample": True, "top_k": 7, "_from_model_config": True, "max_length": 99}
+    (tmp_path / "generation_config.json").write_text(json.dumps(config))
+    for path in tmp_path, str(tmp_path):
+        assert draws(Sampler.from_generation_config(path, seed=5)) == plain_draws(seed=5, top_k=7)
+
+
+def test_every_field_of_transformers_is_known():
+    fields = pytest.importorskip("transformers").GenerationConfig().to_dict()
+    known = {"do_sample", *_keywords.defaults(), *reader.REFUSABLE, *reader.FOR_OTHER_SEARCHES}
+    assert {name for name in fields if name[0] != "_"} <= known | reader.FOR_THE_LOOP
