@@ -1,13 +1,16 @@
 """python -m tokendraw."""
 
 import io
+import os
+import subprocess
+import sys
 
 import ml_dtypes
 import numpy as np
 import pytest
 
 import tokendraw
-from processes import run_python
+from processes import PATHS, run_python
 from tokendraw.__main__ import main
 
 pytestmark = pytest.mark.filterwarnings("ignore::tokendraw.SeedReuseWarning")
@@ -98,6 +101,54 @@ def test_faulty_file_gets_a_message(contents, cause, run):
     status, lines, errors = run(contents)
     assert (status, lines) == (1, [])
     assert cause in errors
+
+
+def command(*arguments, contents=b"", output=subprocess.PIPE):
+    """The exit status, the output and the errors of a process that reads `contents` from a pipe."""
+    process = subprocess.run(
+        [sys.executable, "-m", "tokendraw", *arguments],
+        env=os.environ | {"PYTHONPATH": PATHS[0], "PYTHONUNBUFFERED": ""},
+        input=contents,
+        stdout=output,
+        stderr=subprocess.PIPE,
+        check=False,
+    )
+    return process.returncode, process.stdout, process.stderr.decode()
+
+
+@pytest.mark.parametrize("name", ["-", "/dev/stdin"])
+def test_a_pipe_as_the_file(name):
+    rows = np.asfortranarray(np.tile(PROBS, (100, 1, 1)))  # more than a pipe holds
+    status, printed, errors = command(name, "--seed", "1", contents=saved(rows))
+    assert (status, errors) == (0, "")
+    assert [*map(int, printed.split())] == tokendraw.sample(rows, seed=1).ravel().tolist()
+
+
+def test_a_pipe_that_ends_early():
+    status, _, errors = command("-", contents=saved()[:-9])
+    assert status == 1
+    assert errors.startswith("tokendraw: the standard input is not a .npy file")
+
+
+def test_an_empty_name_is_no_call_for_the_example(capsys):
+    assert main([""]) == 1
+    assert "No such file" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("arguments", ["-", "- --n 9000", "--help", ""])
+class TestOutputThatFails:
+    def test_a_closed_pipe_is_quiet(self, arguments):
+        reader, writer = os.pipe()
+        os.close(reader)
+        with open(writer, "wb") as pipe:
+            assert command(*arguments.split(), contents=saved(), output=pipe) == (141, None, "")
+
+    @pytest.mark.skipif(not os.path.exists("/dev/full"), reason="this system has no /dev/full")
+    def test_a_full_disk_gets_one_line(self, arguments):
+        with open("/dev/full", "wb") as disk:
+            status, _, errors = command(*arguments.split(), contents=saved(), output=disk)
+        assert status == 1
+        assert errors == "tokendraw: cannot write the output: No space left on device\n"
 
 
 def test_temperature_needs_logits(run, capsys):

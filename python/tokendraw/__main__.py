@@ -1,8 +1,11 @@
 """python -m tokendraw: draws a token for each row of a .npy file."""
 
 import argparse
+import contextlib
+import signal
 import sys
 import tokenize
+import types
 from typing import Any
 
 import numpy as np
@@ -36,7 +39,12 @@ def make_parser() -> argparse.ArgumentParser:
         description="Print one token for each row of FILE. With no file, draw from a built-in "
         "example, and show the back ends and their speed on this machine.",
     )
-    parser.add_argument("file", nargs="?", metavar="FILE", help="a .npy array, (..., vocab)")
+    parser.add_argument(
+        "file",
+        nargs="?",
+        metavar="FILE",
+        help="a .npy array, (..., vocab); - is the standard input",
+    )
     parser.add_argument("--logits", action="store_true", help="it holds logits, not probabilities")
     for name, (kind, text) in SETTINGS.items():
         metavar = name[-1].upper() if name[-2:] in ("_k", "_p") else name.upper()
@@ -46,21 +54,24 @@ def make_parser() -> argparse.ArgumentParser:
 
 
 def load(path: str) -> NDArray[Any]:
-    with open(path, "rb") as file:
+    source, name = (0, "the standard input") if path == "-" else (path, path)
+    with open(source, "rb", closefd=source != 0) as file:
         try:
-            rows: NDArray[Any] = np.lib.format.read_array(file, allow_pickle=False)
+            # Given a real file, NumPy seeks, which a pipe cannot.
+            stream: Any = types.SimpleNamespace(read=file.read)
+            rows: NDArray[Any] = np.lib.format.read_array(stream, allow_pickle=False)
         except (ValueError, SyntaxError, OverflowError, tokenize.TokenError) as error:
             raise ValueError(
-                f"{path} is not a .npy file of numbers ({error}); write it with numpy.save"
+                f"{name} is not a .npy file of numbers ({error}); write it with numpy.save"
             ) from None
         if file.read(1):
             raise ValueError(
-                f"{path} goes on after its array: it holds several, or was copied as text; "
+                f"{name} goes on after its array: it holds several, or was copied as text; "
                 "write it with one call of numpy.save"
             )
     if rows.dtype == "V2":
         raise ValueError(
-            f"{path} holds two opaque bytes for each value, as numpy.save writes bfloat16; "
+            f"{name} holds two opaque bytes for each value, as numpy.save writes bfloat16; "
             "convert the array to float32 before saving it"
         )
     return rows
@@ -69,12 +80,12 @@ def load(path: str) -> NDArray[Any]:
 def draw(options: argparse.Namespace) -> NDArray[np.int64]:
     """The tokens, with a line for each row."""
     settings = {name: value for name in SETTINGS if (value := getattr(options, name)) is not None}
-    rows = load(options.file) if options.file else _demo.example(options.logits)
+    rows = _demo.example(options.logits) if options.file is None else load(options.file)
     tokens = (sample_logits if options.logits else sample)(rows, **settings)
     return np.reshape(tokens, (-1, options.n or 1))
 
 
-def main(arguments: list[str] | None = None) -> int:
+def run(arguments: list[str] | None) -> int:
     parser = make_parser()
     options = parser.parse_args(arguments)
     if options.temperature is not None and not options.logits:
@@ -83,13 +94,33 @@ def main(arguments: list[str] | None = None) -> int:
         tokens = draw(options)
     except (OSError, TypeError, ValueError, MemoryError) as error:
         message = str(error).replace("call sample_logits or filter_logits", "add --logits")
-        print(f"tokendraw: {message or 'out of memory'}", file=sys.stderr)
-        return 1
-    if options.file:
-        np.savetxt(sys.stdout, tokens, fmt="%d")
-    else:
+        return fail(message or "out of memory")
+    if options.file is None:
         _demo.show(tokens[0])
+    else:
+        np.savetxt(sys.stdout, tokens, fmt="%d")
     return 0
+
+
+def fail(message: str) -> int:
+    print(f"tokendraw: {message}", file=sys.stderr)
+    return 1
+
+
+def main(arguments: list[str] | None = None) -> int:
+    if sys.stdout is None:
+        return fail("cannot write the output: it is closed")
+    try:
+        try:
+            return run(arguments)
+        finally:
+            sys.stdout.flush()
+    except OSError as error:
+        with contextlib.suppress(OSError):
+            sys.stdout.close()  # or Python would try the rest again as it exits
+        if isinstance(error, BrokenPipeError):
+            return 128 + signal.SIGPIPE  # as a shell shows it for any other filter
+        return fail(f"cannot write the output: {error.strerror}")
 
 
 if __name__ == "__main__":
