@@ -145,6 +145,45 @@ def test_new_floats_are_honoured(device):
         assert_same(cool(logits, value), tokendraw.filter_logits(logits, temperature=value))
 
 
+VARYING = {
+    "float": lambda i: {"temperature": i / 7, "top_p": 0.9},
+    "floats": lambda i: {"top_p": [i / 13, 0.5, 1 - i / 13, 1.0], "bias": {3: i - 5.5}},
+    "numpy": lambda i: {"temperature": np.float64(i / 7), "top_k": i},
+    "integers": lambda i: {"top_k": i, "history": [i, 7], "repetition_penalty": 2},
+    "shapes": lambda i: {"n": i, "logprobs": i},
+}
+
+
+@pytest.mark.parametrize("name", VARYING)
+def test_a_varying_setting_costs_one_recompilation(name, device):
+    logits = make_logits(device)
+    draw = compiled(lambda x, settings: ops.sample_logits(x, seed=1, **settings))
+    for i in range(2, 13):
+        settings = {"logprobs": 2} | VARYING[name](i)
+        with torch._dynamo.config.patch(recompile_limit=2):  # past which fullgraph=True raises
+            assert_same(draw(logits, settings), tokendraw.sample_logits(logits, seed=1, **settings))
+
+
+def test_a_varying_float_is_still_checked(device):
+    logits = make_logits(device)
+    draw = compiled(lambda x, value: ops.sample_logits(x, history=[1], repetition_penalty=value))
+    draw(logits, 1.1), draw(logits, 1.2)
+    with pytest.raises(ValueError, match=r"repetition_penalty is -1\.5"):
+        draw(logits, -1.5)
+
+
+@pytest.mark.parametrize("wrap", [lambda function: function, compiled], ids=["eager", "compiled"])
+@pytest.mark.parametrize("written", ["out", "step"])
+def test_autograd_learns_what_is_written(wrap, written, device):
+    tensors = {
+        name: torch.zeros(BATCH, dtype=torch.long, device=device) for name in ("out", "step")
+    }
+    loss = torch.ones(VOCAB, device=device, requires_grad=True).gather(0, tensors[written]).sum()
+    wrap(ops.sample_logits)(make_logits(device), seed=1, advance=True, **tensors)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
 @pytest.mark.parametrize("wrap", [lambda function: function, compiled], ids=["eager", "compiled"])
 def test_manual_seed_governs_a_call_without_a_seed(wrap, device):
     logits = make_logits(device, batch=16)
@@ -196,6 +235,7 @@ def test_inductor(device):
         ({"top_k": 1.5}, ValueError, "top_k is 1.5"),
         ({"seed": True}, TypeError, "seed"),
         ({"seed": torch.Generator()}, TypeError, "seed holds a Generator.*plain function"),
+        ({"bias": np.ma.ones(VOCAB)}, TypeError, "bias holds a MaskedArray"),
         ({"stream": 1}, TypeError, "stream.*torch.cuda.stream"),
         ({"step": 1, "advance": True}, TypeError, "step is 1"),
         ({"out": [0] * BATCH}, TypeError, "out has type list"),
@@ -275,6 +315,16 @@ def test_python_steps_run_beside_one_graph(torch, monkeypatch):
         assert_same(draw(logits, step), tokendraw.sample_logits(2 * logits, seed=2**63, step=step))
     assert len(launches) > 6
     assert len(set(launches)) == 1
+
+
+@pytest.mark.gpu
+def test_a_varying_float_runs_beside_the_graph(torch):
+    logits = make_logits("cuda")
+    cool = in_graphs(lambda x, value: ops.filter_logits(2 * x, temperature=value, top_k=9))
+    for value in np.linspace(0.3, 1.4, 12).tolist():
+        expected = tokendraw.filter_logits(2 * logits, temperature=value, top_k=9)
+        with torch._dynamo.config.patch(recompile_limit=2):
+            assert_same(cool(logits, value), expected)
 
 
 @pytest.mark.gpu

@@ -57,7 +57,9 @@ def _needs_no_copy(value: Any, device: torch.device) -> bool:
         return bool(value.device == device)
     if isinstance(value, tuple):
         return all(isinstance(part, torch.Tensor) and part.device == device for part in value)
-    return isinstance(value, (int, float, str, torch.SymInt))
+    return isinstance(value, (int, float, str, torch.SymInt)) and not _packing.is_varying_real(
+        value
+    )
 
 
 def _check_out(out: Any, result: torch.Tensor) -> None:

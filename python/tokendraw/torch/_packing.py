@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch._subclasses import FakeTensor
 
 SCHEMA = "str layout, Tensor[] tensors, SymInt[] integers, float[] reals"
 CONTAINERS = {"list": list, "tuple": tuple, "dict": dict}
@@ -23,15 +24,21 @@ def pack(settings: dict[str, Any]) -> tuple[str, list[Any], list[Any], list[Any]
 
 
 def _describe(name: str, value: Any, leaves: dict[str, list[Any]]) -> str:
-    if isinstance(value, (bool, str)):
+    if value is None or isinstance(value, (bool, str)):
         return f"('constant', {value!r})"
     if isinstance(value, (int, torch.SymInt)):
         if -(2**63) <= value < 2**63:
             return _leaf("integer", value, leaves)
         return f"('constant', {value})"
+    if is_varying_real(value):
+        # An op's floats are constants, but the compiler follows a product with a tensor.
+        leaves["tensor"].append(torch.ones((), dtype=torch.float64, device="cpu") * value)
+        return "('varying',)"
     if isinstance(value, float):
         return _leaf("real", value, leaves)
-    if isinstance(value, (torch.Tensor, np.ndarray, np.generic)):
+    # As a tensor, a masked array would lose its mask.
+    is_array = isinstance(value, (torch.Tensor, np.ndarray, np.generic))
+    if is_array and not isinstance(value, np.ma.MaskedArray):
         return _leaf("tensor", torch.as_tensor(value).detach(), leaves)
     parts: list[Any]
     if isinstance(value, Mapping):
@@ -44,6 +51,15 @@ def _describe(name: str, value: Any, leaves: dict[str, list[Any]]) -> str:
             "pass tensors or numbers, or call the plain function"
         )
     return f"('{kind}', " + ", ".join([_describe(name, part, leaves) for part in parts]) + ")"
+
+
+def is_varying_real(value: Any) -> bool:
+    """Whether the compiler has made this float an input of its graph."""
+    return (
+        isinstance(value, (float, torch.SymFloat))
+        and torch.compiler.is_compiling()
+        and not torch.fx.experimental.symbolic_shapes.has_static_value(value)
+    )
 
 
 def _leaf(kind: str, value: Any, leaves: dict[str, list[Any]]) -> str:
@@ -65,6 +81,9 @@ def _build(node: tuple[Any, ...], leaves: dict[str, Iterator[Any]]) -> Any:
     kind, *parts = node
     if kind in leaves:
         return next(leaves[kind])
+    if kind == "varying":
+        holder = next(leaves["tensor"])
+        return holder if isinstance(holder, FakeTensor) else holder.item()
     if kind == "constant":
         return parts[0]
     return CONTAINERS[kind]([_build(part, leaves) for part in parts])
