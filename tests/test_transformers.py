@@ -2,7 +2,8 @@
 
 import copy
 import functools
-import importlib
+import importlib.util
+import sys
 
 import pytest
 
@@ -161,7 +162,23 @@ def test_scores_and_logits(model, output_scores, more):
     torch.testing.assert_close((drawn.scores, drawn.logits), (plain.scores, plain.logits))
 
 
-def test_a_streamer_gets_every_token_and_the_end(model):
+def wrapped(function):
+    def generate(*arguments, **keywords):
+        return function(*arguments, **keywords)
+
+    return generate
+
+
+WRAPPERS = {
+    "bare": lambda function: function,
+    "nested": lambda function: wrapped(wrapped(function)),
+    "decorated": torch.inference_mode(),
+    "partial": functools.partial,
+}
+
+
+@pytest.mark.parametrize("wrapper", WRAPPERS)
+def test_a_streamer_gets_every_token_and_the_end(model, wrapper):
     class Streamer(list):
         def put(self, tokens):
             self.append(tokens.tolist())
@@ -170,7 +187,7 @@ def test_a_streamer_gets_every_token_and_the_end(model):
             self.append("end")
 
     run(model, streamer=(plain := Streamer()))
-    run(model, streamer=(drawn := Streamer()), custom_generate=ours.generate)
+    run(model, streamer=(drawn := Streamer()), custom_generate=WRAPPERS[wrapper](ours.generate))
     assert drawn == plain
     assert (len(drawn), drawn[-1]) == (14, "end")
 
@@ -182,8 +199,32 @@ def test_other_searches_are_refused(model):
         ({"assistant_model": model}, "assisted_generation"),
         ({"prompt_lookup_num_tokens": 2}, "assisted_generation"),
     ]:
-        with pytest.raises(ValueError, match=f"ask for {mode}.*leave out custom_generate"):
-            run(model, **arguments, custom_generate=ours.generate)
+        for generate in ours.generate, wrapped(ours.generate):
+            with pytest.raises(ValueError, match=f"ask for {mode}.*leave out custom_generate"):
+                run(model, **arguments, custom_generate=generate)
+
+
+def test_the_way_to_stop_strings():
+    name = "distilbert/distilgpt2"
+    model = transformers.AutoModelForCausalLM.from_pretrained(name)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    prompt = tokenizer("The keeper of the lighthouse", return_tensors="pt")
+    model.generation_config.stop_strings = ["e"]
+    plain, _ = run(model, **prompt, tokenizer=tokenizer)
+    stops = {"stopping_criteria": [transformers.StopStringCriteria(tokenizer, ["e"])]}
+    drawn, _ = run(model, **prompt, **stops, stop_strings=None, custom_generate=ours.generate)
+    assert drawn.tolist() == plain.tolist()
+    assert drawn.shape[1] < prompt["input_ids"].shape[1] + 12
+    assert "StopStringCriteria" in ours.generate.__doc__
+
+
+def test_an_old_transformers_has_filter_and_is_named_for_generate(monkeypatch):
+    monkeypatch.setattr(sys.modules["transformers"], "__version__", "4.55.4")
+    old = importlib.util.module_from_spec(ours.__spec__)
+    ours.__spec__.loader.exec_module(old)
+    assert old.Filter(top_k=1)(torch.zeros(1, 1).long(), torch.rand(1, 9)).isfinite().sum() == 1
+    with pytest.raises(ImportError, match=r"4\.56 or later.*this is 4\.55\.4; upgrade"):
+        old.generate  # noqa: B018
 
 
 def test_filter_in_transformers_own_loop(model):
@@ -192,6 +233,59 @@ def test_filter_in_transformers_own_loop(model):
     text, _ = run(model, **unpadded, top_k=0, logits_processor=[ours.Filter(**EVERYTHING)])
     assert torch.equal(text, expected)
     same_text(model, logits_processor=[ours.Filter(top_n_sigma=1.0, dry_multiplier=0.8)])
+
+
+def first_scores(model, **arguments):
+    wanted = {"return_dict_in_generate": True, "output_scores": True, "do_sample": False}
+    return run(model, **wanted | arguments, max_new_tokens=2)[0].scores
+
+
+@pytest.mark.parametrize(
+    "penalty",
+    [{"repetition_penalty": 9.0}, {"frequency_penalty": 2}, {"no_repeat_ngram_size": 1}],
+    ids=str,
+)
+@pytest.mark.parametrize("loop", [{}, {"custom_generate": ours.generate}], ids=["plain", "ours"])
+def test_filter_passes_over_left_padding(model, penalty, loop):
+    arguments = {"logits_processor": [ours.Filter(**penalty)], **loop}
+    ids = torch.tensor([[PAD, PAD, PAD, 9, 4], [PAD, 8, 7, 8, 7]], device=model.device)
+    mask = torch.tensor([[0, 0, 0, 1, 1], [1, 1, 1, 1, 1]], device=model.device)
+    together = first_scores(model, input_ids=ids, attention_mask=mask, **arguments)
+    for row, start in enumerate([3, 0]):
+        part = slice(row, row + 1), slice(start, None)
+        alone = first_scores(model, input_ids=ids[part], attention_mask=mask[part], **arguments)
+        for padded, bare in zip(together, alone, strict=True):
+            torch.testing.assert_close(padded[row], bare[0], atol=1e-2, rtol=1e-3)
+
+
+@pytest.mark.parametrize("kind", ["decoder", "encoder-decoder"])
+@pytest.mark.parametrize("more", [{}, {"num_return_sequences": 2}, {"num_beams": 2}], ids=str)
+def test_filter_penalises_a_padded_batch_as_generate_does(kind, more, device):
+    wanted = {"return_dict_in_generate": True, "output_scores": True, "top_k": 0, **more}
+    model, penalty = tiny_model(kind, device), {"repetition_penalty": 3.0}
+    plain, _ = run(model, **wanted, **penalty)
+    filtered, _ = run(model, **wanted, logits_processor=[ours.Filter(**penalty)])
+    torch.testing.assert_close(filtered.scores, plain.scores)
+
+
+def test_filter_takes_no_mask_of_embeddings_for_padding(model):
+    embeddings = model.get_input_embeddings()(padded_batch(model)["input_ids"])
+    arguments = {"input_ids": None, "inputs_embeds": embeddings, "do_sample": False}
+    scores = first_scores(
+        model, **arguments, logits_processor=[ours.Filter(no_repeat_ngram_size=1)]
+    )
+    assert scores[1].isinf().sum(-1).tolist() == [1, 1, 1]
+
+
+def test_manual_seed_governs_xtc_and_only_xtc_takes_from_it(model):
+    def text(**settings):
+        ids, after = run(model, logits_processor=[ours.Filter(xtc_threshold=0.01, **settings)])
+        return ids.tolist(), after
+
+    assert text(xtc_probability=0.5) == text(xtc_probability=0.5) != text()
+    assert text(xtc_probability=0) == text()
+    assert text(xtc_probability=0.5, seed=1)[1] == text()[1]
+    same_text(model, logits_processor=[ours.Filter(xtc_probability=0.5, xtc_threshold=0.01)])
 
 
 def test_filter_keeps_ties_and_tosses_a_coin_for_each_length(device):
