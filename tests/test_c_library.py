@@ -224,3 +224,20 @@ def test_a_caller_with_an_older_header_keeps_its_tokens(run_with_header):
     status, *tokens = run_with_header(r"(?s)td_real top_n_sigma\b.*?\} td_call;", "} td_call;")
     expected = tokendraw.sample_logits(np.arange(1000) / 64, top_p=0.9, seed=7, n=8)
     assert (status, list(map(int, tokens))) == ("no error", expected.tolist())
+
+
+@pytest.mark.parametrize("release", sorted((PROGRAMS / "released").iterdir()), ids=lambda x: x.name)
+def test_a_program_built_with_a_released_header_keeps_its_tokens(release, link):
+    status, *tokens = run(link(PROGRAMS / "any_version.c", headers=release)).splitlines()
+    expected = tokendraw.sample_logits(np.arange(1000) / 64, top_p=0.9, seed=7, n=8)
+    assert (status, list(map(int, tokens))) == ("no error", expected.tolist())
+    assert run(link(EXAMPLES / "host.c", headers=release)) == what_python_draws()
+
+
+@pytest.mark.parametrize("release", sorted((PROGRAMS / "released").iterdir()), ids=lambda x: x.name)
+def test_td_call_begins_as_a_released_header_has_it(release):
+    def fields(header):
+        text = re.sub(r"(?s)/\*.*?\*/", "", (header / "tokendraw.h").read_text())
+        return re.search(r"(?s)struct td_call \{(.*)\} td_call;", text)[1].split()
+
+    assert fields(ROOT / "csrc" / "include")[: len(fields(release))] == fields(release)

@@ -9,7 +9,7 @@ typedef struct setting_facts {
     size_t offset, rows_offset; /* in td_call */
 } setting_facts;
 
-#define X(name, kind, domain, initial) \
+#define X(name, kind, domain, initial, ...) \
     {KEY_##name, domain, (double)(initial), offsetof(td_call, name), offsetof(td_call, name.rows)},
 static const setting_facts settings[] = {TD_SETTINGS(X)};
 #undef X

@@ -23,6 +23,12 @@
 #define TD_NOINLINE static __attribute__((noinline, unused))
 #endif
 
+#ifdef __cplusplus
+#define TD_STATIC_ASSERT static_assert
+#else
+#define TD_STATIC_ASSERT _Static_assert
+#endif
+
 #if defined(__CUDA_ARCH__) || defined(__clang__)
 #define TD_UNROLL _Pragma("unroll")
 #define TD_ROLLED _Pragma("unroll 1")

@@ -4,7 +4,7 @@
 #define TD_ALIGNMENT 64
 
 static const td_call defaults = {
-#define TD_X(name, kind, domain, initial) .name = {.value = (initial)},
+#define TD_X(name, kind, domain, initial, ...) .name = {.value = (initial)},
     TD_SETTINGS(TD_X)
 #undef TD_X
         .size = sizeof(td_call),
@@ -38,11 +38,6 @@ const char *td_status_text(td_status status) {
 
 /* ---- Arrays ---- */
 
-#define TD_ONLY(type) (1u << (type))
-#define TD_INTEGERS (TD_ONLY(TD_FLOAT16) - TD_ONLY(TD_INT8))
-#define TD_FLOATS (TD_ONLY(TD_INDEX) - TD_ONLY(TD_FLOAT16))
-#define TD_NUMBERS (TD_INTEGERS | TD_FLOATS)
-
 static bool present(const td_array *array) {
     return array->type != TD_NONE;
 }
@@ -75,55 +70,36 @@ static bool holds_aligned_words(const td_array *array) {
     return array->length == 0 || (bits % 8 == 0 && (array->item_stride == 8 || array->length == 1));
 }
 
-/* A stride of 0, which is what one that was forgotten has, would make results overwrite others. */
-static bool has_room(const td_plan *plan, const td_array *result) {
+/* A stride of 0, which is what one that was forgotten has, would make results overwrite others.
+ * The positions of a sequence share what is written `for_sequence`. */
+static bool has_room(const td_plan *plan, const td_array *result, bool for_sequence) {
     bool roomy = result->length <= 1 || result->item_stride != 0;
-    for (int axis = 0; axis < TD_ROW_AXES; axis++)
+    for (int axis = for_sequence; axis < TD_ROW_AXES; axis++)
         roomy &= result->length == 0 || plan->rows[axis] == 1 || result->row_stride[axis] != 0;
     return roomy;
 }
 
-static bool steps_have_room(const td_call *call, const td_extras *extras) {
-    bool roomy = true;
-    for (int axis = extras->verify ? 1 : 0; call->advance && axis < TD_ROW_AXES; axis++)
-        roomy &= call->rows[axis] == 1 || call->step.rows.row_stride[axis] != 0;
-    return roomy;
+static bool steps_have_room(const td_call *call, const td_plan *plan, bool for_sequence) {
+    td_array steps = call->step.rows;
+    steps.length = 1;
+    return has_room(plan, &steps, for_sequence);
 }
 
 static td_status take_arrays(const td_call *call, const td_extras *extras, td_plan *plan) {
-    const uint32_t words = TD_ONLY(TD_INT32) | TD_ONLY(TD_UINT32), real = TD_ONLY(TD_FLOAT32);
-    const int64_t columns = call->input.length, draws = call->tokens.length;
-    const int64_t listed = call->top_ids.length, biased = call->bias_ids.length;
     td_status status = TD_OK;
-#define TD_TAKE(name, ...) take(&status, &plan->name, &call->name, __VA_ARGS__)
-    TD_TAKE(input, TD_FLOATS, 1, TD_MAX_TOKENS);
-    TD_TAKE(ids, TD_INTEGERS, columns, columns);
-    TD_TAKE(bias, TD_NUMBERS, columns, columns);
-    TD_TAKE(mask, TD_ONLY(TD_BOOL), columns, columns);
-    TD_TAKE(bitmask, words, 0, INT64_MAX);
-    TD_TAKE(history, TD_INTEGERS, 0, TD_MAX_ITEMS);
-    TD_TAKE(dry_breakers, TD_INTEGERS, 0, TD_MAX_ITEMS);
-    TD_TAKE(bias_ids, TD_INTEGERS, 0, TD_MAX_TOKENS / 2);
-    TD_TAKE(bias_values, TD_NUMBERS, biased, biased);
-    TD_TAKE(tokens, TD_ONLY(TD_INT32) | TD_ONLY(TD_INT64), 1, TD_MAX_ITEMS);
-    TD_TAKE(logprob, real, draws, draws);
-    TD_TAKE(top_ids, TD_ONLY(TD_INT64), 0, TD_MAX_ITEMS);
-    TD_TAKE(top_logprobs, real, listed, listed);
-    TD_TAKE(support, TD_ONLY(TD_INT64), 0, 1);
-    TD_TAKE(entropy, real, 0, 1);
-    TD_TAKE(filtered, real, columns, columns);
-#undef TD_TAKE
-    take(&status, &plan->drafts, &extras->drafts, TD_INTEGERS, 0, TD_MAX_ITEMS);
-    take(&status, &plan->draft_probs, &extras->draft_probs, TD_FLOATS, columns, columns);
-    take(&status, &plan->emitted, &extras->emitted, TD_ONLY(TD_INT64), 1, 1);
+#define TD_X(name, owner, types, lengths, ...) \
+    take(&status, &plan->name, &owner->name, types, lengths);
+    TD_ARRAYS(TD_X)
+#undef TD_X
     if (status != TD_OK)
         return status;
-    bool fit = has_room(plan, &plan->tokens) && has_room(plan, &plan->filtered);
-    if (present(&plan->logprob))
-        fit = fit && has_room(plan, &plan->logprob) && has_room(plan, &plan->top_ids) &&
-              has_room(plan, &plan->top_logprobs) && has_room(plan, &plan->support) &&
-              has_room(plan, &plan->entropy);
-    return fit && holds_aligned_words(&plan->top_ids) ? TD_OK : TD_BAD_TYPE;
+    bool fit = holds_aligned_words(&plan->top_ids);
+#define TD_X(name, owner, types, lengths, group, ...)                       \
+    fit = fit && (TD_IN_##group != TD_IN_RESULT || !present(&plan->name) || \
+                  has_room(plan, &plan->name, &plan->name == &plan->emitted));
+    TD_ARRAYS(TD_X)
+#undef TD_X
+    return fit ? TD_OK : TD_BAD_TYPE;
 }
 
 /* ---- Settings ---- */
@@ -136,7 +112,7 @@ static td_status take_row_setting(td_plan *plan, int setting, const td_array *ro
     td_row_setting *column = &plan->per_row[setting];
     *column = (td_row_setting){rows->data, {0}, rows->type, (uint16_t)domain, (uint16_t)where};
     memcpy(column->row_stride, rows->row_stride, sizeof column->row_stride);
-    plan->varying |= 1u << setting;
+    plan->varying |= UINT64_C(1) << setting;
     return TD_OK;
 }
 
@@ -158,7 +134,7 @@ static td_status take_settings(const td_call *call, td_plan *plan) {
     td_settings *constants = &plan->constants;
     td_status status = TD_OK;
     plan->varying = 0;
-#define TD_X(name, kind, domain, initial) constants->name = (td_value_##kind)call->name.value;
+#define TD_X(name, kind, ...) constants->name = (td_value_##kind)call->name.value;
     TD_SETTINGS(TD_X)
 #undef TD_X
     if (constants->count == TD_ALL)
@@ -168,7 +144,7 @@ static td_status take_settings(const td_call *call, td_plan *plan) {
         constants->lane = 0;
         take_row_setting(plan, TD_SETTING_lane, &lanes, TD_WORD, offsetof(td_call, lane));
     }
-#define TD_X(name, kind, domain, initial)                                                        \
+#define TD_X(name, kind, domain, ...)                                                            \
     if (status == TD_OK && present(&call->name.rows))                                            \
         status = take_row_setting(plan, TD_SETTING_##name, &call->name.rows, domain,             \
                                   offsetof(td_call, name));                                      \
@@ -233,14 +209,14 @@ static td_status plan_whole_call(const td_call *call, td_plan *plan) {
         return status;
     if (!parts_agree(call, plan))
         return TD_BAD_COMBINATION;
-    if (!steps_have_room(call, extras))
+    if (call->advance && !steps_have_room(call, plan, extras->verify))
         return TD_BAD_TYPE;
     if (!options_are_known(call))
         return TD_BAD_SETTING;
 
     const td_settings *constants = &plan->constants;
-    const bool penalises = plan->varying & TD_PENALTIES || td_penalties_are_on(constants);
-    plan->repeats = plan->varying & TD_REPEATS || td_repeats_are_on(constants);
+    const bool penalises = plan->varying & TD_PENALTY_BITS || td_penalties_are_on(constants);
+    plan->repeats = plan->varying & TD_REPEAT_BITS || td_repeats_are_on(constants);
     plan->research = plan->varying & TD_RESEARCH || td_research_is_on(constants);
     plan->remembered = call->logits && (penalises || plan->repeats)
                            ? (uint32_t)(plan->history.length + plan->drafts.length)
@@ -268,10 +244,16 @@ static td_status plan_whole_call(const td_call *call, td_plan *plan) {
     return TD_OK;
 }
 
+/* Where td_call ends in each released header. */
+static bool is_released_size(size_t size) {
+#define TD_END_OF(field) (offsetof(td_call, field) + sizeof defaults.field)
+    return size == offsetof(td_call, top_n_sigma) || size == TD_END_OF(dry_breakers);
+}
+
 td_status td_make_plan(const td_call *call, td_plan *plan) {
     if (call->size == sizeof *call)
         return plan_whole_call(call, plan);
-    if (call->size != offsetof(td_call, top_n_sigma)) /* where an older header ends */
+    if (!is_released_size(call->size))
         return TD_BAD_VERSION;
     td_call whole = defaults; /* for the fields that the caller's header lacks */
     memcpy(&whole, call, call->size);

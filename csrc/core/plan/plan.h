@@ -4,6 +4,7 @@
 
 #include "core/base/items.h"
 #include "core/base/portable.h"
+#include "core/plan/arrays.h"
 #include "core/plan/extras.h"
 #include "core/plan/settings.h"
 
@@ -54,7 +55,7 @@ typedef struct td_row_setting {
 typedef struct td_plan {
     uint32_t rows[TD_ROW_AXES], row_count;
     uint32_t vocab_offset, list_size, routes;
-    uint32_t varying; /* a bit for each setting that comes from `columns` */
+    uint64_t varying; /* a bit for each setting that comes from `per_row` */
     uint8_t logits, order, ties, advance, logprobs_of, force_drawn, verify, noise;
     bool edits, reports;    /* whether any array that edits is present, and any beside `tokens` */
     bool repeats, research; /* whether some row may have that kind of setting on */
@@ -65,11 +66,10 @@ typedef struct td_plan {
     int32_t *any_bad;
     td_settings constants;
     td_layout layout;
-    td_array input, tokens;
+#define TD_X(name, ...) td_array name;
+    TD_ARRAYS(TD_X)
+#undef TD_X
     td_row_setting per_row[TD_SETTING_COUNT];
-    td_array ids, bias, mask, bitmask, history, bias_ids, bias_values, dry_breakers;
-    td_array logprob, top_ids, top_logprobs, support, entropy, filtered;
-    td_array drafts, draft_probs, emitted;
     td_torch torch;
     bool (*must_stop)(void);
 } td_plan;

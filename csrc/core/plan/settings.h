@@ -4,6 +4,7 @@
 
 #include "core/base/items.h"
 #include "core/base/portable.h"
+#include "core/plan/features.h"
 
 /* What a setting accepts. The integer domains come first. */
 typedef enum td_domain {
@@ -17,36 +18,58 @@ typedef enum td_domain {
     TD_POSITIVE /* and finite */
 } td_domain;
 
-/* X(field of td_call, integer or real, domain, default) */
-#define TD_SETTINGS(X)                                  \
-    X(top_k, integer, TD_ANY_INTEGER, 0)                \
-    X(min_keep, integer, TD_FROM_ONE, 1)                \
-    X(top_p, real, TD_NOT_NAN, 1)                       \
-    X(min_p, real, TD_NOT_NAN, 0)                       \
-    X(temperature, real, TD_FINITE, 1)                  \
-    X(repetition_penalty, real, TD_POSITIVE, 1)         \
-    X(frequency_penalty, real, TD_FINITE, 0)            \
-    X(presence_penalty, real, TD_FINITE, 0)             \
-    X(history_length, integer, TD_ANY_INTEGER, TD_ALL)  \
-    X(penalty_window, integer, TD_ANY_INTEGER, 0)       \
-    X(prompt_length, integer, TD_ANY_INTEGER, 0)        \
-    X(no_repeat_ngram_size, integer, TD_ANY_INTEGER, 0) \
-    X(dry_multiplier, real, TD_FINITE, 0)               \
-    X(dry_base, real, TD_POSITIVE, 1.75)                \
-    X(dry_allowed_length, integer, TD_ANY_INTEGER, 2)   \
-    X(dry_window, integer, TD_ANY_INTEGER, 0)           \
-    X(top_n_sigma, real, TD_NOT_NAN, 0)                 \
-    X(typical_p, real, TD_NOT_NAN, 1)                   \
-    X(epsilon_cutoff, real, TD_NOT_NAN, 0)              \
-    X(eta_cutoff, real, TD_NOT_NAN, 0)                  \
-    X(xtc_probability, real, TD_NOT_NAN, 0)             \
-    X(xtc_threshold, real, TD_NOT_NAN, 0.1)             \
-    X(count, integer, TD_COLUMNS, TD_ALL)               \
-    X(seed, integer, TD_BITS, 0)                        \
-    X(step, integer, TD_WORD, 0)                        \
-    X(lane, integer, TD_WORD, TD_DEFAULT_LANE)
+/* When a setting switches its feature on. The first three compare it with its default. */
+typedef enum td_switch {
+    TD_ON_ABOVE,
+    TD_ON_BELOW,
+    TD_ON_UNLIKE,
+    TD_ON_UP_TO_0,
+    TD_ON_NEVER
+} td_switch;
 
-#define TD_X(name, kind, domain, initial) TD_SETTING_##name,
+/* The groups of docs/api.md, which say what functions take a setting or an array. */
+typedef enum td_keyword_group {
+    TD_IN_INPUT,
+    TD_IN_FILTER,
+    TD_IN_EDIT,
+    TD_IN_COLUMNS,
+    TD_IN_NOISE,
+    TD_IN_VERIFY,
+    TD_IN_RESULT
+} td_keyword_group;
+
+/* X(field of td_call, integer or real, domain, default, group, when it is on, its feature) */
+/* clang-format off */
+#define TD_SETTINGS(X)                                                                             \
+    X(top_k,                integer, TD_ANY_INTEGER, 0,      FILTER,  ABOVE,   TOP_K)              \
+    X(min_keep,             integer, TD_FROM_ONE,    1,      FILTER,  ABOVE,   MIN_KEEP)           \
+    X(top_p,                real,    TD_NOT_NAN,     1,      FILTER,  BELOW,   TOP_P)              \
+    X(min_p,                real,    TD_NOT_NAN,     0,      FILTER,  ABOVE,   MIN_P)              \
+    X(temperature,          real,    TD_FINITE,      1,      EDIT,    UP_TO_0, GREEDY)             \
+    X(repetition_penalty,   real,    TD_POSITIVE,    1,      EDIT,    UNLIKE,  PENALTIES)          \
+    X(frequency_penalty,    real,    TD_FINITE,      0,      EDIT,    UNLIKE,  PENALTIES)          \
+    X(presence_penalty,     real,    TD_FINITE,      0,      EDIT,    UNLIKE,  PENALTIES)          \
+    X(history_length,       integer, TD_ANY_INTEGER, TD_ALL, EDIT,    NEVER,   NONE)               \
+    X(penalty_window,       integer, TD_ANY_INTEGER, 0,      EDIT,    NEVER,   NONE)               \
+    X(prompt_length,        integer, TD_ANY_INTEGER, 0,      EDIT,    NEVER,   NONE)               \
+    X(no_repeat_ngram_size, integer, TD_ANY_INTEGER, 0,      EDIT,    ABOVE,   NGRAM_BAN)          \
+    X(dry_multiplier,       real,    TD_FINITE,      0,      EDIT,    UNLIKE,  DRY)                \
+    X(dry_base,             real,    TD_POSITIVE,    1.75,   EDIT,    NEVER,   NONE)               \
+    X(dry_allowed_length,   integer, TD_ANY_INTEGER, 2,      EDIT,    NEVER,   NONE)               \
+    X(dry_window,           integer, TD_ANY_INTEGER, 0,      EDIT,    NEVER,   NONE)               \
+    X(top_n_sigma,          real,    TD_NOT_NAN,     0,      FILTER,  ABOVE,   SIGMA)              \
+    X(typical_p,            real,    TD_NOT_NAN,     1,      FILTER,  BELOW,   TYPICAL)            \
+    X(epsilon_cutoff,       real,    TD_NOT_NAN,     0,      FILTER,  ABOVE,   EPSILON)            \
+    X(eta_cutoff,           real,    TD_NOT_NAN,     0,      FILTER,  ABOVE,   ETA)                \
+    X(xtc_probability,      real,    TD_NOT_NAN,     0,      FILTER,  ABOVE,   XTC)                \
+    X(xtc_threshold,        real,    TD_NOT_NAN,     0.1,    FILTER,  NEVER,   NONE)               \
+    X(count,                integer, TD_COLUMNS,     TD_ALL, COLUMNS, NEVER,   NONE)               \
+    X(seed,                 integer, TD_BITS,        0,      NOISE,   NEVER,   NONE)               \
+    X(step,                 integer, TD_WORD,        0,      NOISE,   NEVER,   NONE)               \
+    X(lane,                 integer, TD_WORD,        TD_DEFAULT_LANE, NOISE, NEVER, NONE)
+/* clang-format on */
+
+#define TD_X(name, ...) TD_SETTING_##name,
 enum { TD_SETTINGS(TD_X) TD_SETTING_COUNT };
 #undef TD_X
 
@@ -60,7 +83,7 @@ typedef union td_value {
 
 /* One row's settings, by name or by number. */
 typedef union td_settings {
-#define TD_X(name, kind, domain, initial) __attribute__((aligned(8))) td_value_##kind name;
+#define TD_X(name, kind, ...) __attribute__((aligned(8))) td_value_##kind name;
     struct {
         TD_SETTINGS(TD_X)
     };
@@ -68,18 +91,30 @@ typedef union td_settings {
     td_value all[TD_SETTING_COUNT];
 } td_settings;
 
-#define TD_BIT(name) (UINT32_C(1) << TD_SETTING_##name)
+TD_STATIC_ASSERT(TD_SETTING_COUNT <= 64, "a setting is a bit of td_plan.varying");
+
+#define TD_BIT(name) (UINT64_C(1) << TD_SETTING_##name)
+
+/* What every filter's settings switch on. A greedy row has none of it. */
+#define TD_IF_FILTER(name, kind, domain, initial, group, when, feature) \
+    | (TD_IN_##group == TD_IN_FILTER ? TD_F(feature) : 0)
+#define TD_FILTERS (0 TD_SETTINGS(TD_IF_FILTER))
+
+TD_HOST_DEVICE bool td_is_on(td_switch when, float value, float initial) {
+    return (when == TD_ON_ABOVE && value > initial) || (when == TD_ON_BELOW && value < initial) ||
+           (when == TD_ON_UNLIKE && value != initial) || (when == TD_ON_UP_TO_0 && value <= 0);
+}
 
 /* Each kind of work has a test of one row's settings, and the bits of those that it reads. */
 
-#define TD_PENALTIES \
+#define TD_PENALTY_BITS \
     (TD_BIT(repetition_penalty) | TD_BIT(frequency_penalty) | TD_BIT(presence_penalty))
 TD_HOST_DEVICE bool td_penalties_are_on(const td_settings *settings) {
     return settings->repetition_penalty != 1 || settings->frequency_penalty != 0 ||
            settings->presence_penalty != 0;
 }
 
-#define TD_REPEATS (TD_BIT(no_repeat_ngram_size) | TD_BIT(dry_multiplier))
+#define TD_REPEAT_BITS (TD_BIT(no_repeat_ngram_size) | TD_BIT(dry_multiplier))
 TD_HOST_DEVICE bool td_repeats_are_on(const td_settings *settings) {
     return settings->no_repeat_ngram_size > 0 || settings->dry_multiplier != 0;
 }

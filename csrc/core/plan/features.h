@@ -1,0 +1,50 @@
+/* Features: what a call, or one of its rows, asks for beyond a plain draw at some temperature.
+ *
+ * Every kernel, shortcut and saving names the features that it serves, and steps aside for any
+ * other. So a new feature takes the general route until each of them opts in. */
+#ifndef TD_CORE_PLAN_FEATURES_H
+#define TD_CORE_PLAN_FEATURES_H
+
+#include "core/base/portable.h"
+
+typedef uint64_t td_features;
+
+/* clang-format off */
+#define TD_FEATURES(X)                                                                             \
+    /* Switched on by a setting: see TD_SETTINGS */                                                \
+    X(GREEDY) X(TOP_K) X(TOP_P) X(MIN_P) X(MIN_KEEP) X(SIGMA) X(TYPICAL) X(EPSILON) X(ETA) X(XTC)  \
+    X(PENALTIES) X(NGRAM_BAN) X(DRY)                                                               \
+    /* By an array that is present: see TD_ARRAYS */                                               \
+    X(SPARSE_BIAS) X(DENSE_BIAS) X(MASK) X(BITMASK) X(IDS) X(FILTERED)                             \
+    /* By an option of the call: see plan.c */                                                     \
+    X(JOINT) X(MIN_P_FIRST) X(TEMPERATURE_LAST) X(KEEP_TIES) X(TRANSFORMERS_TIES)                  \
+    X(KEPT_LOGPROBS) X(UNFILTERED_LOGPROBS) X(RAW_LOGPROBS) X(MANY_DRAWS) X(TORCH_NOISE)           \
+    X(DRAFTS) X(DRAFT_PROBS)                                                                       \
+    X(ROW_SETTINGS) /* a setting that is not the noise's has a value for each row */               \
+    X(EXACT)        /* every comparison is made in float64, for tests */
+/* clang-format on */
+
+#define TD_X(name) TD_FEATURE_##name,
+typedef enum td_feature { TD_FEATURE_NONE, TD_FEATURES(TD_X) TD_FEATURE_COUNT } td_feature;
+#undef TD_X
+
+TD_STATIC_ASSERT(TD_FEATURE_COUNT <= 8 * sizeof(td_features), "a feature is a bit of td_features");
+
+#define TD_FEATURE_BIT(feature) ((td_features)1 << (feature) & ~(td_features)1)
+#define TD_F(name) TD_FEATURE_BIT(TD_FEATURE_##name)
+
+#define TD_EVERYTHING (~(td_features)0)
+#define TD_ORDERS (TD_F(JOINT) | TD_F(MIN_P_FIRST) | TD_F(TEMPERATURE_LAST))
+#define TD_TIE_RULES (TD_F(KEEP_TIES) | TD_F(TRANSFORMERS_TIES))
+#define TD_EVERYDAY_FILTERS (TD_F(TOP_K) | TD_F(TOP_P) | TD_F(MIN_P) | TD_F(MIN_KEEP))
+#define TD_REPEATS (TD_F(NGRAM_BAN) | TD_F(DRY))
+#define TD_HISTORY_EDITS (TD_F(PENALTIES) | TD_REPEATS)
+#define TD_PATCHES (TD_HISTORY_EDITS | TD_F(SPARSE_BIAS))
+#define TD_MASKS (TD_F(MASK) | TD_F(BITMASK))
+#define TD_LOGPROBS (TD_F(KEPT_LOGPROBS) | TD_F(UNFILTERED_LOGPROBS) | TD_F(RAW_LOGPROBS))
+
+TD_HOST_DEVICE bool td_serves(td_features served, td_features asked) {
+    return !(asked & ~served);
+}
+
+#endif
