@@ -1,6 +1,7 @@
-"""Arrays as other libraries describe them, with faults. A pointer always covers what it claims."""
+"""Arrays as other libraries have them, with faults. Only a tensor may lack the memory it claims."""
 
 import ctypes as c
+import functools
 import types
 
 import numpy as np
@@ -90,3 +91,70 @@ def cuda_interface(random, array, junk):
             interface[key] = random.choice([junk(), (junk(),) * array.ndim])
     interface = interface if random.random() < 0.97 else junk()
     return types.SimpleNamespace(__cuda_array_interface__=interface, owned=array)
+
+
+def masked(random, array):
+    """A mask hides the entries that equal one of them, or none."""
+    hidden = array.size and random.random() < 0.5 and array == random.choice(array.ravel())
+    whole = np.ma.array(array, mask=hidden, copy=True)
+    return list(whole) if array.ndim and random.random() < 0.3 else whole
+
+
+@functools.cache
+def tensor_forms():
+    """Functions that turn a plain tensor into another."""
+    import torch
+
+    class Subclass(torch.Tensor):
+        pass
+
+    class Wrapper(torch.Tensor):
+        """It has no memory, as a DTensor has none, and its first item lies past address 0."""
+
+        @staticmethod
+        def __new__(cls, like):
+            return cls._make_wrapper_subclass(cls, like.shape, like.stride(), 9, dtype=like.dtype)
+
+        @classmethod
+        def __torch_dispatch__(cls, *arguments, **keywords):
+            return NotImplemented
+
+    def shrunk(plain, share):
+        whole = torch.stack([plain, plain])
+        view = whole[1]
+        whole.untyped_storage().resize_(int(share * whole.nbytes))
+        return view
+
+    return [
+        *[lambda plain: plain] * 6,
+        lambda plain: plain.as_subclass(Subclass),
+        lambda plain: torch.nn.Parameter(plain, plain.is_floating_point()),
+        lambda plain: plain.to("meta"),
+        lambda plain: plain.to_sparse() if plain.dtype.is_signed else plain,
+        torch._neg_view,
+        Wrapper,
+        *(functools.partial(shrunk, share=share) for share in (0, 0.5, 0.99)),
+    ]
+
+
+def tensor(random, array):
+    """`array` itself, if torch has no such type."""
+    if not array.dtype.isnative or array.dtype.char not in "?bBhilefdF":
+        return array
+    import torch
+
+    return random.choice(tensor_forms())(torch.tensor(array.copy()))
+
+
+def in_place(random, array, tensors):
+    """The same memory, as NumPy's, as torch's or through DLPack."""
+    form = random.randrange(4)
+    if form == 0 and array.dtype.isnative:
+        return types.SimpleNamespace(
+            __dlpack__=array.__dlpack__, __dlpack_device__=array.__dlpack_device__
+        )
+    if form == 1 and tensors and array.dtype.isnative and array.dtype.char in "ilf":
+        import torch
+
+        return torch.from_numpy(array)
+    return array

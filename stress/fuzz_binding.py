@@ -1,7 +1,8 @@
 """python -m stress.fuzz_binding: calls with arguments of every form, right and wrong.
 
 A call must return, or raise a TypeError or a ValueError that names one of its arguments. It must
-leave what it only reads unchanged. scripts/sanitize runs this where stray accesses show.
+leave what it only reads unchanged, and the bytes around and between the items that it writes.
+scripts/sanitize runs this where other stray accesses show.
 """
 
 import argparse
@@ -46,10 +47,29 @@ WHOLE_EDITS += ["dry_allowed_length", "dry_window"]
 FUNCTIONS = ["sample", "sample_logits", "filter_probs", "filter_logits", "verify"]
 
 
+GUARD, GUARD_BYTES = 0xA5, 512
+
+
+class Guarded:
+    """A copy of an array, for a call to write, with known bytes around it and perhaps within."""
+
+    def __init__(self, random, array):
+        gaps = array.ndim > 0 and random.choice([0, 0, 1])
+        self.memory = np.full(2 * GUARD_BYTES + array.nbytes * (1 + gaps), GUARD, np.uint8)
+        items = self.memory[GUARD_BYTES:-GUARD_BYTES].view(array.dtype)
+        self.array = items[:: 1 + gaps].reshape(array.shape, order=random.choice("CF"))
+        self.array[...] = array
+
+    def is_intact(self):
+        self.array[...] = np.full(self.array.itemsize, GUARD, np.uint8).view(self.array.dtype)[0]
+        return bool(np.all(self.memory == GUARD))
+
+
 class Call:
     """Starts from arguments that fit each other, and then disguises or spoils some."""
 
-    def __init__(self, seed, number):
+    def __init__(self, seed, number, tensors):
+        self.tensors = tensors
         self.random = random = Random(f"{seed} {number}")
         self.rng = np.random.default_rng([seed, number])
         self.function = random.choice(FUNCTIONS)
@@ -60,6 +80,17 @@ class Call:
         self.arguments = {name: self.disguise(x) for name, x in self.fitting().items()}
         if random.random() < self.spoiling:
             self.arguments[random.choice(["stream", "n", "out", "history", "other"])] = self.junk()
+        self.written = ["out", "step"] if "advance" in self.arguments else ["out"]
+        self.guarded = []
+        for name in self.written:
+            self.guard(name)
+
+    def guard(self, name):
+        array = self.arguments.get(name)
+        is_numbers = type(array) is np.ndarray and array.dtype.char in "ilfd" and array.size
+        if is_numbers and array.flags.writeable and self.random.random() < 0.8:
+            self.guarded.append(guarded := Guarded(self.random, array))
+            self.arguments[name] = descriptions.in_place(self.random, guarded.array, self.tensors)
 
     def junk(self):
         return self.random.choice(JUNK)
@@ -146,17 +177,23 @@ class Call:
         if random.random() < self.spoiling / 2:
             return descriptions.cuda_interface(random, value, self.junk)
         form = random.random()
+        if form < 0.02 and value.ndim:
+            return [random.choice([row, None]) for row in value.tolist()]
         if form < 0.1:
             return value.tolist()
+        if form > 0.98 - self.spoiling:
+            is_tensor = self.tensors and random.random() < 0.7
+            return (descriptions.tensor if is_tensor else descriptions.masked)(random, value)
         if form < 0.1 + self.spoiling + 0.02:
             return descriptions.dlpack(random, value, self.junk)
         return lay_out(value, random.choice(LAYOUTS)) if form < 0.5 else np.array(value)
 
     def run(self):
         """The name of the exception, or "returned"."""
-        written = {"out", "step"} if "advance" in self.arguments else {"out"}
         read = [
-            x for key, x in self.arguments.items() if type(x) is np.ndarray and key not in written
+            x
+            for key, x in self.arguments.items()
+            if type(x) is np.ndarray and key not in self.written
         ]
         before = [x.tobytes() for x in read if x.size]
         try:
@@ -171,6 +208,7 @@ class Call:
             assert "CUDA" in str(error)
             outcome = "no CUDA"
         assert before == [x.tobytes() for x in read if x.size], "an input was written"
+        assert all(each.is_intact() for each in self.guarded), "a write went astray"
         return outcome
 
 
@@ -180,17 +218,19 @@ def main(arguments=None):
     parser.add_argument("--first", type=int, default=0, help="the number of the first call")
     parser.add_argument("--calls", type=int, default=sys.maxsize)
     parser.add_argument("--seconds", type=float, default=60)
+    parser.add_argument("--tensors", action="store_true", help="pass torch's tensors too")
     options = parser.parse_args(arguments)
     os.environ["CUDA_VISIBLE_DEVICES"] = ""  # a made-up stream handle must not reach a GPU
     warnings.simplefilter("ignore")
     counts, end = collections.Counter(), time.monotonic() + options.seconds
     for number in itertools.islice(itertools.count(options.first), options.calls):
-        call = Call(options.seed, number)
+        call = Call(options.seed, number, options.tensors)
         try:
             counts[call.run()] += 1
         except Exception:
             counts["faults"] += 1
-            print(f"--seed {options.seed} --first {number} --calls 1  # {call.function}")
+            flag = " --tensors" * options.tensors
+            print(f"--seed {options.seed} --first {number} --calls 1{flag}  # {call.function}")
             traceback.print_exc(file=sys.stdout)
         if time.monotonic() > end:
             break

@@ -70,6 +70,33 @@ def test_random_calls(group, kind, length):
 
 
 @on_every_rank
+def test_a_servers_settings(me):
+    rows = logits(3, 300)
+    for route in [{"top_k": [20, 5, 7]}, {"top_k": [None, 5, None], "top_p": [0.8, None, 0.5]}]:
+        settings = {"temperature": [None, 0.5, 2], "lane": [None, 7, None], "seed": 4, "step": 1}
+        edits = {"bias": [None, {"3": 9}, {}], "history": [None, [3], [4, 5]]}
+        assert_as_plain(me, rows, presence_penalty=[None, 1, 2], **route, **settings, **edits)
+    first, end = me.span(300)
+    shard = me.put(np.zeros((3, 300), np.float32))[:, first:end]
+    tokens = fetch(me.sample_logits(shard, first, seed=[None, 4, None], step=0, n=8))
+    assert_equal(tokens[1], tokendraw.sample_logits(np.zeros(300), seed=4, step=0, n=8))
+    every = [None] * me.size
+    pytest.importorskip("torch.distributed").all_gather_object(every, tokens.tolist())
+    assert every == [tokens.tolist()] * me.size
+
+
+@on_every_rank
+def test_a_shard_without_memory_leaves_no_rank_waiting(me):
+    first, end = me.span(300)
+    shard = me.put(logits(2, 300))[:, first:end].clone()[1:]
+    if me.rank == 0:
+        shard.untyped_storage().resize_(0)
+    with pytest.raises(ValueError, match=r"shard .* freed" if me.rank == 0 else "rank 0 refused"):
+        me.sample_logits(shard, first, seed=0, check=True)
+    assert_as_plain(me, logits(2, 300), seed=0, step=0)
+
+
+@on_every_rank
 def test_a_whole_vocabulary_in_bfloat16(me):
     rows = me.put(logits(2, VOCAB)).bfloat16()
     first, end = me.span(VOCAB)

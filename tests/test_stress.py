@@ -53,3 +53,15 @@ def test_soak_notices_other_noise():
 
 def test_binding_fuzzer():
     assert " 0 faults" in run("fuzz_binding", "--calls 1000")
+
+
+def test_binding_fuzzer_with_tensors(torch):
+    assert " 0 faults" in run("fuzz_binding", "--calls 1000 --tensors")
+
+
+def test_binding_fuzzer_notices_a_stray_write():
+    fault = (
+        "import numpy as np; tokendraw.filter_probs = lambda out=None, **_: "
+        "isinstance(getattr(out, 'base', None), np.ndarray) and out.base.fill(0)"
+    )
+    assert "a write went astray" in run("fuzz_binding", "--calls 300", fault)

@@ -18,11 +18,16 @@ static bool check_device(const request *r, const operand *op) {
                      tdpy_say_device(r->device).text);
 }
 
+static bool gives_floats(const request *r) {
+    return !(r->function->groups & DRAW) || r->given[KEY_logprobs];
+}
+
 operand *tdpy_add_operand(request *r, const char *name, PyObject *object, bool written) {
     operand *op = tdpy_new_operand(r, name);
     op->written = written;
-    return tdpy_operand_read(op, object, r->stream) && (!r->input || check_device(r, op)) ? op
-                                                                                          : NULL;
+    if (!tdpy_operand_read(op, object, r->stream) || (r->input && !check_device(r, op)))
+        return NULL;
+    return !op->tensor || !gives_floats(r) || tdpy_warn_of_gradient(op) ? op : NULL;
 }
 
 operand *tdpy_operand_in(request *r, const td_array *slot) {
@@ -72,8 +77,32 @@ static void widen(operand *op, int ndim) {
     op->ndim = ndim;
 }
 
+/* A lone row or sequence may have its operands as a batch of one. */
+static void drop_batch_of_one(const request *r, operand *op) {
+    if (r->outer == 0 && op->ndim == 2 && op->shape[0] == 1) {
+        op->ndim = 1;
+        op->shape[0] = op->shape[1];
+        op->strides[0] = op->strides[1];
+    }
+}
+
+/* The operand's `count` leading axes are taken for the input's from `taken` on. */
+static bool warn_of_other_axes(const request *r, const operand *op, int taken, int count) {
+    if (count < 1 || tdpy_size(count, op->shape) < 2)
+        return true;
+    for (int first = 0; first + count <= r->lead; first++)
+        if (first != taken && axes_fit(r, op, first, count))
+            return PyErr_WarnFormat(
+                       PyExc_UserWarning, 1,
+                       "%s has %d axes and %s %d. Its first is taken for axis %d, but would fit "
+                       "axis %d too. Give it all %d axes, with size 1 where it is shared.",
+                       op->name, op->ndim, r->input->name, r->lead + 1, taken, first,
+                       r->lead + 1) == 0;
+    return true;
+}
+
 void tdpy_bind_outer(request *r, operand *op, td_array *slot) {
-    if (r->outer < r->lead) {
+    if (0 <= r->outer && r->outer < r->lead) {
         op->shape[r->lead] = op->ndim > r->outer ? op->shape[r->outer] : 1;
         op->strides[r->lead] = op->ndim > r->outer ? op->strides[r->outer] : 0;
         op->shape[r->outer] = 1;
@@ -101,6 +130,7 @@ bool tdpy_bind_per_row(request *r, operand *op, td_array *slot) {
 bool tdpy_bind_lists(request *r, operand *op, td_array *slot) {
     if (!r->input)
         return true;
+    drop_batch_of_one(r, op);
     if (op->ndim == 1)
         widen(op, r->outer + 1);
     const bool by_position = slot == &r->call.bitmask && op->ndim == r->lead + 1;
@@ -117,11 +147,14 @@ bool tdpy_bind_lists(request *r, operand *op, td_array *slot) {
 bool tdpy_bind_broadcast(request *r, operand *op, td_array *slot) {
     if (!r->input)
         return true;
+    drop_batch_of_one(r, op);
     const bool by_position = op->ndim == r->lead + 1;
     const int axes = by_position ? r->lead : r->outer, own = op->ndim - 1;
     const bool columns_fit = own < 0 || op->shape[own] == 1 || op->shape[own] == r->columns;
     if (own > axes || !columns_fit || !axes_fit(r, op, axes - own, own))
         return refuse_shape(r, op, "an array that broadcasts to the input");
+    if (!warn_of_other_axes(r, op, axes - own, own))
+        return false;
     widen(op, axes + 1);
     (by_position ? tdpy_bind : tdpy_bind_outer)(r, op, slot);
     slot->length = r->columns;

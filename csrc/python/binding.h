@@ -71,6 +71,7 @@ PyObject *tdpy_attribute(PyObject *object, const char *name);
 /* The Python modules that do the binding's rare work. Each is imported at first use. */
 typedef enum helper {
     HELPER_CONVERT,
+    HELPER_GATE,
     HELPER_LIBRARIES,
     HELPER_RESULTS,
     HELPER_TORCH_SEED,

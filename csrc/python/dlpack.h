@@ -5,13 +5,16 @@
 #include <stdint.h>
 
 #define DL_MAJOR 1
+#define DL_MINOR 3
 #define DL_READ_ONLY 1 /* in dl_versioned.flags */
+#define DL_IS_COPIED 2
 #define DL_CAPSULE "dltensor"
 #define DL_VERSIONED_CAPSULE "dltensor_versioned"
 #define DL_EXCHANGE_CAPSULE "dlpack_exchange_api"
 
 enum { DL_CPU = 1, DL_CUDA = 2, DL_CUDA_HOST = 3, DL_CUDA_MANAGED = 13 };
-enum { DL_INT = 0, DL_UINT = 1, DL_FLOAT = 2, DL_BFLOAT = 4, DL_BOOL = 6 };
+enum { DL_INT = 0, DL_UINT = 1, DL_FLOAT = 2, DL_BFLOAT = 4, DL_COMPLEX = 5, DL_BOOL = 6 };
+enum { DL_FIRST_SMALL_FLOAT = 7, DL_LAST_SMALL_FLOAT = 17 }; /* of 8, 6 and 4 bits */
 
 typedef struct dl_tensor {
     void *data;

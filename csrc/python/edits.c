@@ -129,7 +129,12 @@ static bool read_bias(request *r) {
 static bool read_mask(request *r) {
     if (!r->given[KEY_mask])
         return true;
-    operand *op = tdpy_add_operand(r, "mask", r->given[KEY_mask], false);
+    PyObject *object = r->given[KEY_mask];
+    PyObject *mask = PyList_Check(object) || PyTuple_Check(object)
+                         ? tdpy_call_helper(HELPER_CONVERT, "mask", "(O)", object)
+                         : Py_NewRef(object);
+    operand *op = mask ? tdpy_add_operand(r, "mask", mask, false) : NULL;
+    Py_XDECREF(mask);
     if (op && op->type != TD_BOOL)
         return tdpy_refuse_type(op, "bools, True where allowed (numbers go in bias or bitmask)");
     return op && tdpy_bind_broadcast(r, op, &r->call.mask);

@@ -1,5 +1,6 @@
-/* From a Python object to an operand. NumPy arrays and libraries with DLPack's exchange table are
- * read here alone; tokendraw._libraries describes everything else first. */
+/* From a Python object to an operand. All but plain arrays and tensors pass tokendraw._gate first.
+ * NumPy arrays and libraries with DLPack's exchange table are then read here alone;
+ * tokendraw._libraries describes everything else. */
 #include "python/operand.h"
 
 static bool set_ndim(operand *op, Py_ssize_t ndim) {
@@ -96,6 +97,20 @@ static bool check_description(const operand *op) {
     return true;
 }
 
+static bool refuse_code(const operand *op, const dl_tensor *tensor) {
+    const int code = tensor->code, bits = tensor->bits * tensor->lanes;
+    if (code == DL_COMPLEX)
+        return tdpy_fail(PyExc_TypeError, "%s has type complex%d; pass real numbers", op->name,
+                         bits);
+    if (code >= DL_FIRST_SMALL_FLOAT && code <= DL_LAST_SMALL_FLOAT)
+        return tdpy_fail(PyExc_TypeError,
+                         "%s has a float%d type; convert it to bfloat16, float16 or float32",
+                         op->name, tensor->bits);
+    return tdpy_fail(PyExc_TypeError,
+                     "%s has DLPack type code %d, of %d bits; convert it to float32 or int64",
+                     op->name, code, bits);
+}
+
 bool tdpy_operand_from_dlpack(operand *op, const dl_tensor *tensor) {
     if (tensor->device_type == DL_CUDA || tensor->device_type == DL_CUDA_MANAGED)
         op->device = tensor->device_id;
@@ -106,9 +121,7 @@ bool tdpy_operand_from_dlpack(operand *op, const dl_tensor *tensor) {
             tensor->device_type);
     op->type = tensor->lanes == 1 ? type_of_code(tensor->code, tensor->bits) : TD_NONE;
     if (op->type == TD_NONE)
-        return tdpy_fail(PyExc_TypeError,
-                         "%s has DLPack type code %d, of %d bits; convert it to float32 or int64",
-                         op->name, tensor->code, tensor->bits * tensor->lanes);
+        return refuse_code(op, tensor);
     if (!set_ndim(op, tensor->ndim))
         return false;
     op->foreign = true;
@@ -127,7 +140,7 @@ static bool read_versioned(operand *op, const dl_versioned *managed) {
     if (managed->major != DL_MAJOR)
         return tdpy_fail(PyExc_TypeError, "%s comes as DLPack %u; pass an array of DLPack 1",
                          op->name, managed->major);
-    op->writable &= !(managed->flags & DL_READ_ONLY);
+    op->writable &= !(managed->flags & (DL_READ_ONLY | DL_IS_COPIED));
     return tdpy_operand_from_dlpack(op, &managed->tensor);
 }
 
@@ -260,8 +273,9 @@ static bool read_device_memory(operand *op, PyObject *memory) {
 /* Any object */
 
 static bool read_described(operand *op, void *stream) {
-    PyObject *description = tdpy_call_helper(HELPER_LIBRARIES, "describe", "(sOL)", op->name,
-                                             op->object, tdpy_handle_of_stream(stream));
+    PyObject *description =
+        tdpy_call_helper(HELPER_LIBRARIES, "describe", "(sOLi)", op->name, op->object,
+                         tdpy_handle_of_stream(stream), op->written);
     if (!description || !PyTuple_Check(description))
         return read_copy(op, description);
     op->keeper = description;
@@ -279,10 +293,34 @@ bool tdpy_is_direct(PyObject *object) {
     return PyArray_Check(object) || exchange_of(object);
 }
 
-bool tdpy_operand_read(operand *op, PyObject *object, void *stream) {
-    op->object = Py_NewRef(object);
-    if (PyArray_Check(object))
-        return read_numpy(op, (PyArrayObject *)object) || read_described(op, stream);
-    op->exchange = exchange_of(object);
+static bool read_admitted(operand *op, void *stream) {
+    if (PyArray_Check(op->object))
+        return read_numpy(op, (PyArrayObject *)op->object) || read_described(op, stream);
+    op->tensor = tdpy_is_tensor(op->object);
+    op->exchange = exchange_of(op->object);
     return op->exchange ? read_by_exchange(op) : read_described(op, stream);
+}
+
+/* The gate takes longer than a short draw. False, with no error set, if it has to decide. */
+static bool read_plain_tensor(operand *op, PyObject *object) {
+    if (!tdpy_is_exact_tensor(object) || !exchange_of(object))
+        return false;
+    op->object = Py_NewRef(object);
+    if (read_admitted(op, NO_STREAM) && tdpy_tensor_is_plain(op))
+        return true;
+    PyErr_Clear();
+    tdpy_operand_release(op);
+    op->object = NULL;
+    op->managed = NULL;
+    return false;
+}
+
+bool tdpy_operand_read(operand *op, PyObject *object, void *stream) {
+    if (PyArray_CheckExact(object))
+        op->object = Py_NewRef(object);
+    else if (read_plain_tensor(op, object))
+        return true;
+    else if (tdpy_find_torch())
+        op->object = tdpy_call_helper(HELPER_GATE, "admit", "(sO)", op->name, object);
+    return op->object && read_admitted(op, stream);
 }

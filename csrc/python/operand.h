@@ -19,6 +19,7 @@ typedef struct operand {
     void *stream; /* where its library queues work on it, if the array says so */
     bool writable;
 
+    bool tensor;                 /* `object` is torch's */
     bool foreign;                /* results beside it are not NumPy's */
     const dl_exchange *exchange; /* its library's C entry points, if it has them */
 
@@ -71,7 +72,7 @@ dl_tensor tdpy_dlpack_of(operand *op);
 
 /* intake.c */
 
-/* Whether `object` is an array that is read without running any Python code. */
+/* Whether `object` is an array that the binding can read without a description from Python. */
 bool tdpy_is_direct(PyObject *object);
 
 /* Describes `object` in a started operand. A library that asks is told of `stream`. */
@@ -87,5 +88,22 @@ bool tdpy_operand_set_layout(operand *op, const char *type, PyObject *shape);
 
 /* Sets `stream` to the current one of a device operand's library, if that has an exchange table. */
 bool tdpy_operand_find_stream(operand *op);
+
+/* tensors.c */
+
+/* Nothing counts as a tensor until this has been called with torch imported. */
+bool tdpy_find_torch(void);
+bool tdpy_is_tensor(PyObject *object);
+bool tdpy_is_exact_tensor(PyObject *object);
+
+/* Whether tokendraw._gate is sure to admit an exact tensor that has been read. If not, an error may
+ * or may not be set. */
+bool tdpy_tensor_is_plain(const operand *op);
+
+/* For a tensor from which floats are computed, with no gradient. */
+bool tdpy_warn_of_gradient(const operand *op);
+
+/* Moves a tensor's version on, so that autograd knows that it was overwritten. */
+bool tdpy_note_write(const operand *op);
 
 #endif

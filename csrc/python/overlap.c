@@ -56,9 +56,10 @@ static bool check_apart(const operand *written, const operand *other) {
 
 static bool check_written(request *r, const operand *op) {
     if (!op->writable)
-        return tdpy_fail(
-            PyExc_ValueError,
-            "%s cannot be written in place; pass a writable array in native byte order", op->name);
+        return tdpy_fail(PyExc_ValueError,
+                         "%s cannot be written in place; pass a writable array in native byte "
+                         "order, which is not exported as a copy",
+                         op->name);
     if (r->rows && overlaps_itself(op))
         return tdpy_fail(PyExc_ValueError,
                          "%s overlaps itself; pass an array in which each entry has its own memory",
@@ -67,7 +68,7 @@ static bool check_written(request *r, const operand *op) {
         if (other != op && extents_meet(op, other) && !may_overlap(r, op, other) &&
             !check_apart(op, other))
             return false;
-    return true;
+    return !op->tensor || tdpy_note_write(op);
 }
 
 bool tdpy_check_writes(request *r) {

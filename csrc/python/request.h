@@ -27,7 +27,7 @@ typedef struct request {
 
     check_mode check;
     int64_t draws, logprobs;
-    bool seed_repeats; /* the caller gave one integer */
+    bool seed_repeats; /* the caller gave integers, and no generator */
     bool torch_seed;
     PyObject *stream_before; /* owned: what undoes the taking of torch's noise, or NULL */
 
@@ -103,6 +103,9 @@ char *tdpy_row_of(const request *r, const operand *op, int64_t row);
 
 bool tdpy_read_settings(request *r);
 bool tdpy_read_setting(request *r, int setting, PyObject *object);
+
+/* Whether a setting is given as Python objects, among which None is a row's default. */
+bool tdpy_may_hold_none(PyObject *object);
 
 /* One whole number for the call, from `low` to `high`. *value is left alone if none is given. */
 bool tdpy_read_whole(request *r, keyword key, int64_t low, int64_t high, int64_t *value);

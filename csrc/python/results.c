@@ -46,12 +46,48 @@ static void set_allocation_error(void *context, const char *kind, const char *me
     tdpy_fail(context, "the input's library could not allocate the result: %s: %s", kind, message);
 }
 
+/* A few tokens on the host, in one block with their description. Asking torch for their memory
+ * would take a sixth of a short call. */
+typedef struct small_result {
+    dl_versioned managed;
+    int64_t length, stride;
+    char room[];
+} small_result;
+
+#define SMALL_RESULT_ITEMS 64
+#define RESULT_ALIGNMENT 64 /* as in torch's own memory */
+
+static void free_small_result(dl_versioned *managed) {
+    free(managed);
+}
+
+static dl_versioned *allocate_for_exchange(const request *r, operand *op) {
+    dl_tensor prototype = tdpy_dlpack_of(op);
+    const int64_t length = tdpy_size(op->ndim, op->shape);
+    if (r->device != HOST || op->ndim > 1 || length < 1 || length > SMALL_RESULT_ITEMS) {
+        PyObject *error = r->device == HOST ? PyExc_MemoryError : PyExc_RuntimeError;
+        dl_versioned *managed;
+        return r->input->exchange->allocate(&prototype, &managed, error, set_allocation_error)
+                   ? NULL
+                   : managed;
+    }
+    const size_t bytes = (size_t)(length * td_type_size(op->type));
+    small_result *small = malloc(sizeof *small + RESULT_ALIGNMENT + bytes);
+    if (!small)
+        return (dl_versioned *)PyErr_NoMemory();
+    small->length = length;
+    small->stride = 1;
+    prototype.data = small->room + -(uintptr_t)small->room % RESULT_ALIGNMENT;
+    prototype.shape = &small->length;
+    prototype.strides = &small->stride;
+    small->managed = (dl_versioned){DL_MAJOR, DL_MINOR, NULL, free_small_result, 0, prototype};
+    return &small->managed;
+}
+
 static bool make_by_exchange(const request *r, operand *op) {
     const dl_exchange *exchange = r->input->exchange;
-    dl_tensor prototype = tdpy_dlpack_of(op);
-    PyObject *error = r->device == HOST ? PyExc_MemoryError : PyExc_RuntimeError;
-    dl_versioned *managed;
-    if (exchange->allocate(&prototype, &managed, error, set_allocation_error))
+    dl_versioned *managed = allocate_for_exchange(r, op);
+    if (!managed)
         return false;
     op->managed = managed;
     if (!tdpy_operand_from_dlpack(op, &managed->tensor))

@@ -134,6 +134,31 @@ static bool bind_rows(request *r, const setting_facts *s, operand *op) {
            (op->device != HOST || read_items(r, &as_given, s->domain, &value));
 }
 
+/* What None stands for in a list. seeds.c puts the lanes right once it knows the seed's shape. */
+static double default_in_list(const request *r, const setting_facts *s) {
+    switch (s->key) {
+    case KEY_count: return (double)r->columns;
+    case KEY_history_length: return TD_MAX_ITEMS;
+    case KEY_lane: return 0;
+    default: return s->initial;
+    }
+}
+
+bool tdpy_may_hold_none(PyObject *object) {
+    return PyList_Check(object) || PyTuple_Check(object) ||
+           (PyArray_Check(object) && PyArray_ISOBJECT((PyArrayObject *)object));
+}
+
+static operand *add_setting(request *r, const setting_facts *s, PyObject *object) {
+    if (!tdpy_may_hold_none(object))
+        return add_numbers(r, s->key, s->domain, object);
+    PyObject *array = tdpy_call_helper(HELPER_CONVERT, "setting", "(sOd)",
+                                       tdpy_keyword_name(s->key), object, default_in_list(r, s));
+    operand *op = array ? add_numbers(r, s->key, s->domain, array) : NULL;
+    Py_XDECREF(array);
+    return op;
+}
+
 bool tdpy_read_setting(request *r, int setting, PyObject *object) {
     const setting_facts *s = &settings[setting];
     td_value value = {0};
@@ -142,7 +167,7 @@ bool tdpy_read_setting(request *r, int setting, PyObject *object) {
         if (!read_number(r, s->key, s->domain, object, n, &value))
             return false;
     } else {
-        operand *op = add_numbers(r, s->key, s->domain, object);
+        operand *op = add_setting(r, s, object);
         if (!op || !is_host_scalar(op))
             return op && bind_rows(r, s, op);
         if (!read_items(r, op, s->domain, &value))

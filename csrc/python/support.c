@@ -96,11 +96,9 @@ PyObject *tdpy_attribute(PyObject *object, const char *name) {
 
 PyObject *tdpy_helper(helper module, const char *name) {
     static const char *const names[] = {
-        [HELPER_CONVERT] = "tokendraw._convert",
-        [HELPER_LIBRARIES] = "tokendraw._libraries",
-        [HELPER_RESULTS] = "tokendraw._results",
-        [HELPER_TORCH_SEED] = "tokendraw._torch_seed",
-        [HELPER_NUMPY] = "numpy",
+        [HELPER_CONVERT] = "tokendraw._convert",       [HELPER_GATE] = "tokendraw._gate",
+        [HELPER_LIBRARIES] = "tokendraw._libraries",   [HELPER_RESULTS] = "tokendraw._results",
+        [HELPER_TORCH_SEED] = "tokendraw._torch_seed", [HELPER_NUMPY] = "numpy",
     };
     static PyObject *modules[COUNT_OF(names)];
     if (!modules[module]) {

@@ -40,9 +40,10 @@ bool tdpy_take_torch_noise(request *r) {
     const bool greedy = call->temperature.rows.type == TD_NONE && call->temperature.value <= 0;
     const int64_t used = TD_MIN(call->count.value, r->columns);
     PyObject *taken = tdpy_call_helper(
-        HELPER_TORCH_SEED, "take", "(OLLLOi)", r->given[KEY_seed], greedy ? 0LL : r->rows,
+        HELPER_TORCH_SEED, "take", "(OLLLOiO)", r->given[KEY_seed], greedy ? 0LL : r->rows,
         r->columns, r->given[KEY_ids] ? 0LL : call->vocab_offset + used,
-        r->given[KEY_ids] || call->vocab_offset ? Py_True : Py_False, r->device);
+        r->given[KEY_ids] || call->vocab_offset ? Py_True : Py_False, r->device,
+        r->input->tensor && !call->logits ? r->input->object : Py_None);
     PyObject *words = NULL, *before = NULL;
     bool ok = taken && PyArg_ParseTuple(taken, "IKKIOO", &torch->vocab_size, &call->seed.value,
                                         &torch->offset, &torch->threads, &words, &before);

@@ -3,6 +3,7 @@
 import contextlib
 import math
 import operator
+import os
 import reprlib
 import sys
 from collections.abc import Callable, Mapping
@@ -11,6 +12,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ._gate import admit
+from ._results import warn
+
 Array = NDArray[Any]
 
 LONGEST_LIST = 2**24
@@ -18,13 +22,15 @@ LARGEST_ID = 2**31 - 1
 
 
 def numbers(name: str, value: object) -> Array:
-    """Anything that NumPy reads as real numbers, in a type and byte order that the kernels read."""
+    """An admitted value that NumPy reads as real numbers, in a form that the kernels read."""
     if isinstance(value, range) and value[LARGEST_ID + 1 :]:
         raise ValueError(f"{name} is {value}; pass at most 2**31 columns")
     try:
-        array = np.asarray(value)
+        array = np.asanyarray(value)
     except ValueError as error:
         raise ValueError(f"{name} is {reprlib.repr(value)}; pass rows of one length") from error
+    if type(array) is not np.ndarray:  # an object's __array__ may give a masked one
+        array = np.asarray(admit(name, array))
     if array.ndim and (math.prod(array.shape[:-1]) > LARGEST_ID or array.shape[-1] > 2**31):
         raise ValueError(
             f"{name} has shape {array.shape}; pass fewer than 2**31 rows, of at most 2**31 columns"
@@ -41,7 +47,7 @@ def numbers(name: str, value: object) -> Array:
         largest = sys.float_info.max  # for integers beyond 64 bits, which may be beyond it too
         items = [max(-largest, min(x, largest)) if type(x) is int else x for x in array.flat]
         return np.array(items, np.float64).reshape(array.shape)
-    found = f"has type {dtype}" if array is value else f"is {reprlib.repr(value)}"
+    found = f"has type {dtype}" if isinstance(value, np.ndarray) else f"is {reprlib.repr(value)}"
     raise TypeError(f"{name} {found}; pass real numbers")
 
 
@@ -66,11 +72,38 @@ def _narrow(wide: Array) -> Array:
     return np.where(doubles == wide, doubles, wide.astype(np.float32))
 
 
-def seed(value: object, draw: bool) -> object:
+def holds_objects(value: object) -> bool:
+    """Whether a setting comes in a form in which None can stand for a row's default."""
+    return isinstance(value, (list, tuple)) or (
+        isinstance(value, np.ndarray) and value.dtype.kind == "O"
+    )
+
+
+def setting(name: str, value: Any, default: float) -> Array:
+    """A value that `holds_objects`, with `default` in place of None."""
+    value = admit(name, value)
+    with contextlib.suppress(TypeError):
+        return numbers(name, value)
+    items = np.array(value, dtype=object)
+    filled = [default if item is None else item for item in items.flat]
+    return numbers(name, admit(name, filled)).reshape(items.shape)
+
+
+def lanes(value: Any, sharing: tuple[int, ...]) -> Array:
+    """Checked lanes, with None as the row's index in `sharing`: the rows that have one seed."""
+    given = setting("lane", value, -1)
+    given = given.reshape(given.shape[: len(sharing)])
+    return np.where(given < 0, np.arange(math.prod(sharing)).reshape(sharing), given)
+
+
+def seed(value: Any, draw: bool) -> object:
     """A generator's next number, or a list's integers mod 2^64. Anything else passes through."""
-    if isinstance(value, (list, tuple)):
-        items = np.array(value, dtype=object)
-        bits = [_integer("seed", item) % 2**64 for item in items.flat]
+    if holds_objects(value):
+        items = np.array(admit("seed", value), dtype=object)
+        bits = [
+            int.from_bytes(os.urandom(8)) if item is None else _integer("seed", item) % 2**64
+            for item in items.flat
+        ]
         return np.array(bits, np.uint64).reshape(items.shape)
     if isinstance(value, np.random.Generator):
         return int(value.integers(2**64, dtype=np.uint64)) if draw else 0
@@ -79,10 +112,22 @@ def seed(value: object, draw: bool) -> object:
             f"seed is {reprlib.repr(value)}; pass an integer, one for each row, "
             "a numpy.random.Generator or a TorchRNG"
         )
+    if draw:
+        warn_of_key(value)
     return value
 
 
-def as_integer(item: Any) -> int | None:
+def warn_of_key(seed: Any) -> None:
+    is_jax = isinstance(seed, getattr(sys.modules.get("jax"), "Array", ()))
+    if is_jax and admit("seed", seed).dtype == np.uint32 and seed.shape[-1:] == (2,):
+        warn(
+            "seed looks like a JAX key, but its two words are taken as the seeds of two rows, and "
+            "the first is often 0. Pass jax.random.bits(key); pass two seeds as int32."
+        )
+
+
+def as_integer(name: str, item: Any) -> int | None:
+    item = admit(name, item)
     try:
         return None if isinstance(item, (bool, np.bool_)) else operator.index(item)
     except TypeError:
@@ -90,19 +135,20 @@ def as_integer(item: Any) -> int | None:
 
 
 def _integer(name: str, item: object) -> int:
-    if (integer := as_integer(item)) is None:
+    if (integer := as_integer(name, item)) is None:
         raise TypeError(f"{name} holds {reprlib.repr(item)}; pass integers")
     return integer
 
 
-def token_lists(name: str, value: object) -> object:
+def token_lists(name: str, value: Any) -> object:
     """Nested lists of ids, with -1 at the end of the short rows. Anything else passes through."""
     if isinstance(value, (set, frozenset, str)):
         raise TypeError(f"{name} is {reprlib.repr(value)}; pass a list or an array of token ids")
     if not isinstance(value, (list, tuple, range)):
         return value
-    if value and _is_row(value[0]):
-        return _pad(name, [_row(name, part) for part in value])
+    value = admit(name, value)
+    if value and (value[0] is None or _is_row(value[0])):
+        return _pad(name, [_row(name, () if part is None else part) for part in value])
     if isinstance(value, range) and value[LONGEST_LIST:]:  # whose len() may overflow
         raise ValueError(f"{name} is {value}; pass at most 2**24 ids for a row")
     _check_length(name, len(value))
@@ -147,13 +193,27 @@ def _pad(name: str, parts: list[Array]) -> Array:
     return rows
 
 
-def bias(value: object) -> object:
-    """A dict, or lists of them, as the tuple (ids, values). Anything else passes through."""
-    first = value
-    while isinstance(first, list) and first:
-        first = first[0]
-    if not isinstance(first, (Mapping, list)):
-        return value
+def mask(value: Any) -> object:
+    return _fill_rows(admit("mask", value), True)
+
+
+def _fill_rows(rows: Any, neutral: float) -> object:
+    """Lists of rows with a value for each column, where a row that is None changes nothing."""
+    if not isinstance(rows, (list, tuple)) or not rows or not (rows[0] is None or _is_row(rows[0])):
+        return rows
+    parts: list[Any] = [_fill_rows(part, neutral) for part in rows]
+    if all(part is not None for part in parts):
+        return parts
+    shape = next((np.shape(part) for part in parts if _is_row(part)), (1,))
+    return [np.full(shape, neutral) if part is None else part for part in parts]
+
+
+def bias(value: Any) -> object:
+    """A dict, or lists of them, as the tuple (ids, values). Anything else stays dense."""
+    if isinstance(value, list):
+        value = admit("bias", value)
+    if not _is_sparse(value):
+        return _fill_rows(value, 0.0) if isinstance(value, list) else value
     dicts = np.array(_as_dicts(value), dtype=object)
     if not all(isinstance(entries, dict) for entries in dicts.flat):
         raise ValueError("bias is unevenly nested; pass one dict for each row")
@@ -161,22 +221,38 @@ def bias(value: object) -> object:
     ids = np.full((*dicts.shape, length), -1, np.int64)
     values = np.zeros(ids.shape, np.float32)
     for row, entries in np.ndenumerate(dicts):
-        ids[row][: len(entries)] = [_token_id("bias", key) for key in entries]
+        ids[row][: len(entries)] = [_bias_id(key) for key in entries]
         values[row][: len(entries)] = _bias_values(entries)
     return ids, values
+
+
+def _is_sparse(value: object) -> bool:
+    if isinstance(value, list):
+        return _is_sparse(next((part for part in value if part is not None), {}))
+    return isinstance(value, Mapping)
+
+
+def _bias_id(key: object) -> int:
+    """JSON has only strings as keys."""
+    if isinstance(key, str):
+        with contextlib.suppress(ValueError):
+            key = int(key)
+    return _token_id("bias", key)
 
 
 def _as_dicts(value: object) -> object:
     """NumPy takes a dict for one object, but any other mapping for a sequence."""
     if isinstance(value, list):
         return [_as_dicts(part) for part in value]
+    if value is None:
+        return {}
     if not isinstance(value, Mapping):
         raise TypeError(f"bias holds {reprlib.repr(value)} among its dicts; pass {{}} for no bias")
     return dict(value)
 
 
 def _bias_values(entries: Mapping[Any, Any]) -> Array:
-    values = numbers("bias", list(entries.values()))
+    values = numbers("bias", admit("bias", list(entries.values())))
     if values.ndim != 1 or values.dtype.kind == "b":
         raise TypeError(f"bias is {reprlib.repr(entries)}; map each id to one number")
     return float32(values)

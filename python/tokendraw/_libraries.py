@@ -16,9 +16,11 @@ import numpy as np
 
 from . import _convert
 from ._device_array import DEFAULT_STREAM, DLPACK_CUDA, NO_STREAM, DeviceArray
+from ._results import warn
 
 HOST = -1
 DLPACK_CUDA_MANAGED = 13
+DLPACK_VERSION = (1, 3)
 
 Shape = tuple[int, ...]
 
@@ -55,26 +57,28 @@ def stream_handle(stream: Any) -> int:
         handle = getattr(stream, names[0]) if names else stream
         if names and hasattr(handle, "value"):
             handle = handle.value or 0
-    if (number := _convert.as_integer(handle)) is None:
+    if (number := _convert.as_integer("stream", handle)) is None:
         raise TypeError(f"stream is {reprlib.repr(stream)}; pass a CUDA stream or its handle")
     if not 0 <= number < 2**63:
         raise ValueError(f"stream is {number}; pass a CUDA stream or its handle")
     return number or DEFAULT_STREAM
 
 
-def describe(name: str, array: Any, stream: int) -> object:
-    """A Description of `array`, for use on `stream`, or else a NumPy array of its values."""
+def describe(name: str, array: Any, stream: int, written: bool) -> object:
+    """A Description of an admitted array, for use on `stream`, or a NumPy array of its values."""
     if isinstance(array, (np.ndarray, np.generic, list, tuple)):
         return _convert.numbers(name, array)
     library = _library(array)
     if library == "torch":
         return _describe_torch(array)
     if library == "jax":
-        return _describe_dlpack(name, array, stream)._replace(writable=False)
+        return _describe_dlpack(name, array, stream, written=False)._replace(writable=False)
     interface = getattr(array, "__cuda_array_interface__", None)
-    tells_stream = isinstance(interface, Mapping) and "stream" in interface
-    if hasattr(array, "__dlpack__") and hasattr(array, "__dlpack_device__") and not tells_stream:
-        return _describe_dlpack(name, array, stream)
+    tells_more = isinstance(interface, Mapping) and (
+        "stream" in interface or interface.get("mask") is not None
+    )
+    if hasattr(array, "__dlpack__") and hasattr(array, "__dlpack_device__") and not tells_more:
+        return _describe_dlpack(name, array, stream, written)
     if interface is not None:
         return _describe_interface(name, array, interface)
     return _convert.numbers(name, array)
@@ -88,19 +92,38 @@ def _describe_torch(tensor: Any) -> Description:
     return Description(torch.utils.dlpack.to_dlpack(tensor.detach()), stream, writable=True)
 
 
-def _describe_dlpack(name: str, array: Any, stream: int) -> Description:
+def warn_of_gradient(name: str) -> None:
+    """For a tensor that needs a gradient, in a call that returns floats."""
+    if sys.modules["torch"].is_grad_enabled():
+        warn(
+            f"{name} requires a gradient, but tokendraw's results have none. Pass its detach(), "
+            "or call under torch.no_grad(); for a gradient, compute the values again in torch."
+        )
+
+
+def _export(array: Any, ordering: dict[str, int], written: bool) -> object:
+    """Older producers lack the later keywords. Without `copy=False`, any may hand over a copy."""
+    if written:
+        with contextlib.suppress(TypeError):
+            return array.__dlpack__(**ordering, max_version=DLPACK_VERSION, copy=False)
+    try:
+        return array.__dlpack__(**ordering, max_version=DLPACK_VERSION)
+    except TypeError:
+        return array.__dlpack__(**ordering)
+
+
+def _describe_dlpack(name: str, array: Any, stream: int, written: bool) -> Description:
     """The producer makes `stream` wait for the array, so there is nothing more to wait for."""
     try:
         on_gpu = array.__dlpack_device__()[0] in (DLPACK_CUDA, DLPACK_CUDA_MANAGED)
-        ordering = {"stream": stream} if on_gpu else {}
-        try:
-            capsule = array.__dlpack__(**ordering, max_version=(1, 3))
-        except TypeError:
-            capsule = array.__dlpack__(**ordering)
+        capsule = _export(array, {"stream": stream} if on_gpu else {}, written)
         if isinstance(capsule, tuple):  # which the binding would take for DeviceMemory
             raise TypeError("its __dlpack__ gives no capsule")
-    except (BufferError, LookupError, TypeError, ValueError) as error:
-        raise TypeError(f"{name} cannot be read ({error}); pass an array on one device") from error
+    except (BufferError, LookupError, RuntimeError, TypeError, ValueError) as error:
+        use = "written in place" if written else "read"
+        raise TypeError(
+            f"{name} cannot be {use} ({error}); pass a plain array on one device"
+        ) from error
     return Description(capsule, NO_STREAM, writable=True)
 
 

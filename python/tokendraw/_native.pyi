@@ -1,4 +1,4 @@
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol, SupportsIndex, TypeAlias, TypeVar
 
 import numpy as np
@@ -19,10 +19,10 @@ class _HasCudaInterface(Protocol):
     @property
     def __cuda_array_interface__(self) -> Any: ...
 
-_Array: TypeAlias = ArrayLike | _HasDLPack | _HasCudaInterface
+_Array: TypeAlias = ArrayLike | Sequence[Any] | _HasDLPack | _HasCudaInterface
 _Setting: TypeAlias = float | _Array | None
 _Seed: TypeAlias = _Setting | np.random.Generator | TorchRNG | _TorchGenerator
-_Bias: TypeAlias = Mapping[int, float] | list[Any] | tuple[_Array, _Array] | _Array
+_Bias: TypeAlias = Mapping[int, float] | Mapping[str, float] | tuple[_Array, _Array] | _Array
 
 # Results are arrays of the input's library, or a Draw of them, which no annotation can follow.
 def sample(

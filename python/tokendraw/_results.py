@@ -1,5 +1,7 @@
 """What a call gives back besides plain tokens: two kinds of result, and two warnings."""
 
+import sys
+import warnings
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -41,8 +43,16 @@ class Verified(NamedTuple):
 
 
 class SeedReuseWarning(UserWarning):
-    """A loop passes one integer seed and no `step`, so every position gets the same noise."""
+    """A loop passes the same seeds and no `step`, so every position gets the same noise."""
 
 
 class BadRowWarning(RuntimeWarning):
     """An earlier call on a GPU met a bad row, and gave token -1 for it."""
+
+
+def warn(message: str) -> None:
+    """A UserWarning, shown at the line that called into the package."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("tokendraw."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, stacklevel=level)

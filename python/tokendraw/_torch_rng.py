@@ -107,7 +107,7 @@ class TorchRNG:
 
 
 def _integer(name: str, value: Any) -> int:
-    if (integer := _convert.as_integer(value)) is None:
+    if (integer := _convert.as_integer(name, value)) is None:
         raise TypeError(f"{name} is {value!r}; pass an integer")
     return integer
 

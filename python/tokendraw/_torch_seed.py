@@ -7,10 +7,14 @@ from typing import Any
 import numpy as np
 
 from . import _locks, _native, _twister
+from ._results import warn
 from ._torch_rng import BLOCK_THREADS, TorchRNG
 
 HOST = -1
 GENERATOR_LOCK = _locks.new()
+MOST_CUDA_ELEMENTS = (
+    2**29
+)  # torch fills more in pieces, each with a launch and an offset of its own
 
 # The start of what a CPU generator's get_state() gives.
 CPU_STATE = np.dtype(
@@ -43,8 +47,13 @@ def default_generator(tensor: Any) -> Any:
     return torch.default_generator
 
 
-def take(seed: Any, rows: int, columns: int, end: int, partial: bool, device: int) -> Taken:
-    """`end` is past the last token that a column names; `partial` if they may not name all."""
+def take(
+    seed: Any, rows: int, columns: int, end: int, partial: bool, device: int, probs: Any
+) -> Taken:
+    """`end` is past the last token that a column names; `partial` if they may not name all.
+
+    `probs` is the input if it is a tensor of probabilities, and so one that torch could draw from.
+    """
     own = isinstance(seed, TorchRNG)
     vocab = seed._vocab_size if own else None
     if vocab is None and partial:
@@ -60,8 +69,49 @@ def take(seed: Any, rows: int, columns: int, end: int, partial: bool, device: in
         )
     if rows == 0:
         return vocab, 0, 0, 0, None, None
+    on_cuda = (seed._device if own else seed.device.type) == "cuda"
+    as_passed = probs is not None and not partial and vocab == columns
+    by_columns = as_passed and _is_filled_by_columns(probs)
+    if on_cuda:
+        _check_cuda_noise(rows * vocab, by_columns)
+    if as_passed:
+        _warn_of_type(probs, on_cuda)
     with seed._lock if own else GENERATOR_LOCK:
-        return _take_own(seed, rows, vocab, device) if own else _take_torch(seed, rows, vocab)
+        taken = _take_own(seed, rows, vocab, device) if own else _take_torch(seed, rows, vocab)
+    if not by_columns:
+        return taken
+    words = taken[4].reshape(vocab, rows, 2).swapaxes(0, 1).flatten()
+    return vocab, 0, 0, 0, words, taken[5]
+
+
+def _is_filled_by_columns(probs: Any) -> bool:
+    """torch lays its noise out as `probs` is laid out, and fills it in the order of memory."""
+    if probs.ndim != 2 or min(probs.shape) == 1:
+        return False
+    (rows, columns), (down, across) = probs.shape, probs.stride()
+    return bool(down and (down, rows) < (across, columns))
+
+
+def _check_cuda_noise(elements: int, by_columns: bool) -> None:
+    if elements > MOST_CUDA_ELEMENTS:
+        raise ValueError(
+            f"seed is torch's CUDA noise for {elements} elements, and beyond 2**29 torch makes it "
+            "in pieces, which tokendraw does not; pass fewer rows, or an integer seed"
+        )
+    if by_columns:
+        raise ValueError(
+            "seed is torch's CUDA noise, and probs is transposed, for which torch orders that "
+            "noise by columns; pass probs.contiguous(), to torch.multinomial too"
+        )
+
+
+def _warn_of_type(probs: Any, on_cuda: bool) -> None:
+    size = probs.element_size()
+    if probs.is_floating_point() and (size == 2 or (size == 8 and on_cuda)):
+        warn(
+            f"probs has type {probs.dtype}, for which torch.multinomial has other noise. The "
+            "tokens are those that it gives for probs.float(); pass that to say so."
+        )
 
 
 def restore(seed: Any, move: tuple[Any, Any]) -> None:
@@ -101,6 +151,7 @@ def _take_torch(generator: Any, rows: int, vocab: int) -> Taken:
         return vocab, generator.initial_seed(), offset, threads, None, (offset, after)
     if device.type != "cpu":
         raise ValueError(f"seed is a generator on {device}; pass one on the CPU or a CUDA device")
+    _check_cpu_noise(sys.modules["torch"])
     before = generator.get_state()
     changed = before.clone()
     fields = changed.numpy()[: CPU_STATE.itemsize].view(CPU_STATE)[0]
@@ -110,6 +161,15 @@ def _take_torch(generator: Any, rows: int, vocab: int) -> Taken:
     fields["left"] = _twister.WORDS + 1 - state.used
     generator.set_state(changed)
     return vocab, 0, 0, 0, words, (before, generator.get_state())
+
+
+def _check_cpu_noise(torch: Any) -> None:
+    release = tuple(map(int, torch.__version__.split(".")[:2]))
+    if release < (2, 7) and torch.backends.mkl.is_available():
+        raise ValueError(
+            f"seed is a CPU generator of torch {torch.__version__}, which takes its noise from "
+            "MKL, so the tokens would not be torch's; use torch 2.7 or later, or an integer seed"
+        )
 
 
 def _launch(elements: int, most_threads: int, offset: int) -> tuple[int, int]:

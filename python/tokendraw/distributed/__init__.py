@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from .. import _float_mode
+from .. import _float_mode, _libraries
 from . import _draw, _ranks, _settings, _shard
 
 __all__ = ["sample_logits"]
@@ -24,7 +24,17 @@ def sample_logits(
             on all ranks. Only `mask` and a dense `bias` differ: they cover the shard's columns.
     """
     given = _settings.Settings(shard, settings)
-    ranks = _ranks.Ranks(group)
+    if "logprobs" in given.values:
+        for name, value in {"shard": shard, **given.values}.items():
+            if isinstance(value, torch.Tensor) and value.requires_grad:
+                _libraries.warn_of_gradient(name)
+    with torch.no_grad():
+        return _sample(shard, vocab_offset, given, _ranks.Ranks(group))
+
+
+def _sample(
+    shard: torch.Tensor, vocab_offset: int, given: _settings.Settings, ranks: _ranks.Ranks
+) -> Any:
     refused = given.refused_rows()
 
     # A rank whose own arguments are at fault goes on with bad rows, so that no other waits for it.

@@ -23,6 +23,7 @@ from ._shard import Shard
 
 
 def draw(own: Shard, given: Settings, ranks: Ranks) -> Any:
+    _share_row_seeds(given, ranks)
     seed = _fresh_seed(given.get("seed"))
     header = [_on_device(number, own.x) for number in (seed or 0, own.offset, own.end)]
     final = given.without(*EDITS)
@@ -56,6 +57,14 @@ def draw(own: Shard, given: Settings, ranks: Ranks) -> Any:
     return report(drawn, own, x, given, ranks)
 
 
+def _share_row_seeds(given: Settings, ranks: Ranks) -> None:
+    """A row whose seed is None takes the one that the first rank picks."""
+    seeds = given.get("seed")
+    if _convert.holds_objects(seeds) and None in np.array(seeds, object).flat:
+        own = np.asarray(_convert.seed(seeds, draw=True)).view(np.int64)
+        given.values["seed"] = ranks.first(torch.from_numpy(own).to(given.device))
+
+
 def _fresh_seed(seed: object) -> int | None:
     """This rank's seed as an int64, if ranks cannot be expected to have the same one."""
     if seed is None:
@@ -73,7 +82,7 @@ def _on_device(number: int, like: torch.Tensor) -> torch.Tensor:
 def _list_best(own: Shard, k: int, given: Settings) -> torch.Tensor:
     """The ids of the shard's k best tokens, padded with -1."""
     # The draw is not used, but one with other noise would hide a reused seed from its warning.
-    plain_seed = isinstance(given.get("seed"), (int, np.integer))
+    plain_seed = not isinstance(given.get("seed"), (type(None), np.random.Generator, TorchRNG))
     noise = given.only("seed", "step", "lane") if plain_seed else {}
     best = _native.sample_logits(
         own.x, vocab_offset=own.offset, top_k=k, logprobs=k, check=False, **noise

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from .. import _convert, _native
+from .._gate import admit
 from .._torch_rng import TorchRNG
 
 DEFAULTS = {
@@ -34,6 +35,7 @@ LONGEST_SHORTLIST = 2048  # beyond it, a search for the cut exchanges less
 
 def as_tensor(name: str, value: Any) -> torch.Tensor:
     """On the device where it is."""
+    value = admit(name, value)
     if isinstance(value, torch.Tensor) or hasattr(value, "__cuda_array_interface__"):
         return torch.as_tensor(value).detach()
     return torch.from_numpy(np.array(_convert.numbers(name, value), np.float64, order="C"))
@@ -43,6 +45,8 @@ class Settings:
     def __init__(self, shard: torch.Tensor, settings: dict[str, Any]) -> None:
         if not isinstance(shard, torch.Tensor):
             raise TypeError(f"shard has type {type(shard).__name__}; pass a torch.Tensor")
+        if shard.is_nested or shard.is_meta:  # with no rows or device, it cannot join the others
+            admit("shard", shard)
         if shard.ndim == 0:
             raise ValueError("shard has shape (); pass a tensor of shape (..., columns)")
         for name in settings.keys() - (DEFAULTS.keys() - {"logits"}):
@@ -86,7 +90,10 @@ class Settings:
         return _native.filter_logits(column, **tried).isnan()
 
     def _per_row(self, name: str) -> torch.Tensor:
-        value = as_tensor(name, self.get(name))
+        value = self.get(name)
+        if _convert.holds_objects(value):
+            value = _convert.setting(name, value, DEFAULTS[name])
+        value = as_tensor(name, value)
         value = value.double() if name in ("top_k", "min_keep") else value.float().double()
         return value[..., None] if value.ndim <= len(self.rows) else value
 

@@ -7,6 +7,7 @@ import torch
 from torch.nn.functional import pad
 
 from .. import _convert, _native
+from .._gate import admit
 from .._torch_rng import TorchRNG
 from ._settings import BANS, EDITS, Settings, as_tensor
 
@@ -24,6 +25,7 @@ class Shard:
 
 def edit(shard: torch.Tensor, vocab_offset: object, given: Settings) -> Shard:
     offset = _check_offset(vocab_offset, shard.shape[-1], given.get("seed"))
+    shard = admit("shard", shard)
     if not shard.is_floating_point():
         raise TypeError(f"shard has type {shard.dtype}; pass floating-point logits")
     if shard.shape[-1] == 0:
@@ -45,12 +47,12 @@ def spoiled_rows(x: torch.Tensor) -> torch.Tensor:
 
 
 def _filled(shard: torch.Tensor, value: float) -> Shard:
-    x = shard.new_full((*shard.shape[:-1], 1), value, dtype=torch.float32)
+    x = torch.full((*shard.shape[:-1], 1), value, dtype=torch.float32, device=shard.device)
     return Shard(x, x, spoiled_rows(x), 0, 0)
 
 
 def _check_offset(vocab_offset: object, columns: int, seed: object) -> int:
-    offset = _convert.as_integer(vocab_offset)
+    offset = _convert.as_integer("vocab_offset", vocab_offset)
     if offset is None:
         raise TypeError(f"vocab_offset is {vocab_offset!r}; pass an integer")
     limit = (seed.vocab_size or NO_TOKEN) if isinstance(seed, TorchRNG) else NO_TOKEN
@@ -75,9 +77,9 @@ def _apply(raw: torch.Tensor, offset: int, edits: dict[str, Any]) -> torch.Tenso
     padding, spare = (before, 1 - before), offset - 1 if before else x.shape[-1]
     bias = _convert.bias(edits.pop("bias", None))
     if isinstance(bias, tuple):
-        edits["bias"] = _avoiding(spare, "bias", bias[0]), bias[1]
+        edits["bias"] = _avoiding(spare, "bias ids", bias[0]), bias[1]
     elif bias is not None:
-        x = x + _dense_bias(bias, x)
+        edits["bias"] = pad(_dense_bias(bias, x), padding)
     for name in edits.keys() & {"history", "dry_breakers"}:
         edits[name] = _avoiding(spare, name, edits[name])
     if bans := {name: edits.pop(name) for name in BANS if name in edits}:
@@ -97,10 +99,12 @@ def _avoiding(spare: int, name: str, tokens: object) -> torch.Tensor:
 
 def _dense_bias(bias: Any, x: torch.Tensor) -> torch.Tensor:
     dense = as_tensor("bias", bias)
+    if x.ndim == 1 and dense.shape[:-1] == (1,):
+        dense = dense[0]
     sizes = zip(reversed(dense.shape), reversed(x.shape), strict=False)
     if dense.ndim > x.ndim or any(size not in (1, wanted) for size, wanted in sizes):
         raise ValueError(
             f"bias has shape {tuple(dense.shape)}; pass one that broadcasts to the shard's, "
             f"{tuple(x.shape)}"
         )
-    return dense.to(x.device, torch.float32)
+    return dense.to(x.device, torch.float32).expand(*dense.shape[:-1], x.shape[-1])

@@ -8,6 +8,7 @@ import numpy as np
 
 from .. import _convert
 from .._device_array import DLPACK_CUDA
+from .._gate import admit
 from .._libraries import DLPACK_CUDA_MANAGED, _library
 
 
@@ -81,6 +82,7 @@ LIBRARIES: dict[str | None, type[Arrays]] = {
 
 def read(name: str, value: Any) -> tuple[Any, Arrays]:
     """`value` as an array that can do arithmetic, with no copy, and its library."""
+    value = admit(name, value)
     if library := LIBRARIES.get(_library(value)):
         return value, library(value)
     if hasattr(value, "__cuda_array_interface__"):

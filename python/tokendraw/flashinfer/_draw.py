@@ -2,10 +2,11 @@
 
 from typing import Any
 
-from .. import _native
+from .. import _convert, _native
 from . import _arrays, _noise
 
 ORDERS = {"top_k_first": "k-then-p", "joint": "joint"}
+FILTERS_OFF = {"top_k": 0, "top_p": 1, "min_p": 0}
 REJECTION_ROUNDS = 32  # the random numbers that FlashInfer reserves for a row under top-k or top-p
 
 
@@ -68,6 +69,8 @@ def _pick_rows(library: _arrays.Arrays, rows: Any, indices: Any) -> Any:
 
 def _pick_setting(library: _arrays.Arrays, name: str, value: Any, indices: Any) -> Any:
     """A setting belongs to a row of the input, not to a draw."""
+    if _convert.holds_objects(value):
+        value = _convert.setting(name, value, FILTERS_OFF[name])
     if value is None or not (array := _arrays.read(name, value)[0]).ndim:
         return value
     count = len(library.like)

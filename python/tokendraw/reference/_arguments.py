@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from .._gate import admit
 from ._filters import FILTERS, FILTERS_THAT_KEEP_TIES
 from ._rules import MAX_TOKENS, Integers, Row, Singles
 from ._torch_noise import Stream, TorchNoise
@@ -74,6 +75,10 @@ def settled(seed: Any) -> Any:
         raise TypeError(f"seed is {seed!r}; the reference takes torch's noise as a TorchRNG")
     if isinstance(seed, np.random.Generator):
         return seed.integers(2**64, dtype=np.uint64)
+    if isinstance(seed, np.ndarray) and seed.dtype == object:
+        seed = seed.tolist()
+    if isinstance(seed, (list, tuple)):
+        return [settled(each) if each is None or np.ndim(each) else each for each in seed]
     return secrets.randbits(64) if seed is None else seed
 
 
@@ -109,11 +114,31 @@ SETTINGS: dict[str, tuple[float, Callable[[str, object], float]]] = {
     "xtc_threshold": (0.1, real),
     "min_keep": (1, within(1)),
     "step": (0, within(0, MAX_STEP)),
-    "lane": (0, within(0, MAX_STEP)),
 }
 
 
 # Arrays
+
+
+def plain(name: str, value: Any) -> Any:
+    """An argument with nothing hidden behind its values, and no row of an edit left as None."""
+    if name == "bias" and isinstance(value, tuple) and len(value) == 2:
+        return admit("bias ids", value[0]), admit("bias values", value[1])
+    value = admit(name, value)
+    if name == "mask" or (name == "bias" and isinstance(value, list)):
+        return without_none(value, True if name == "mask" else 0.0)
+    return value
+
+
+def without_none(rows: Any, neutral: float) -> Any:
+    if not isinstance(rows, (list, tuple)):
+        return rows
+    rows = [without_none(row, neutral) for row in rows]
+    other: Any = next((row for row in rows if row is not None), [True] if neutral else {})
+    if np.isscalar(other) or all(row is not None for row in rows):
+        return rows
+    blank: Any = {} if isinstance(other, Mapping) else np.full(np.shape(other), neutral)
+    return [blank if row is None else row for row in rows]
 
 
 def singles(name: str, value: object) -> Singles:
@@ -138,11 +163,12 @@ def integers(name: str, value: object) -> Integers:
     return array.astype(np.int64)
 
 
-def padded(name: str, value: object) -> Integers:
+def padded(name: str, value: Any) -> Integers:
     """Token ids from an array, or from nested lists whose short rows get -1 at the end."""
-    if not (isinstance(value, (list, tuple)) and value and hasattr(value[0], "__len__")):
+    first = value[0] if isinstance(value, (list, tuple)) and value else 0
+    if first is not None and not hasattr(first, "__len__"):
         return integers(name, value)
-    parts = [padded(name, part) for part in value]
+    parts = [padded(name, [] if part is None else part) for part in value]
     if len({(part.shape[:-1], part.ndim) for part in parts}) > 1:
         raise ValueError(f"{name} is unevenly nested; only its rows may differ in length")
     if parts[0].ndim == 0:
@@ -153,7 +179,16 @@ def padded(name: str, value: object) -> Integers:
     return rows
 
 
+def bias_id(key: Any) -> Any:
+    try:
+        return int(key) if isinstance(key, str) else key
+    except ValueError:
+        raise TypeError(f"bias holds {key!r}; pass integers") from None
+
+
 def broadcast(name: str, array: Array, shape: Shape) -> Array:
+    if len(shape) == 1 and array.shape[:-1] == (1,):  # a lone row's, as a batch of one
+        array = array[0]
     try:
         return np.broadcast_to(array, shape)
     except ValueError:
@@ -175,16 +210,21 @@ def align(name: str, array: Array, batch: Shape) -> Array:
     return aligned
 
 
-def setting(name: str, value: object, read: Callable[[str, object], float], batch: Shape) -> Array:
-    """A setting as aligned Python numbers, which unlike any dtype hold every seed and every k."""
+def setting(
+    name: str, value: object, read: Callable[[str, object], float], batch: Shape, default: Any
+) -> Array:
+    """A setting as aligned Python numbers, which unlike any dtype hold every seed and every k.
+
+    `default` takes the place of None, be that the whole setting or a row's.
+    """
     array = np.asarray(value, dtype=object if isinstance(value, (list, tuple)) else None)
-    numbers = np.array([read(name, item) for item in array.flat], dtype=object)
+    numbers = np.array([default if x is None else read(name, x) for x in array.flat], dtype=object)
     return align(name, numbers.reshape(array.shape), batch)
 
 
 def lists(name: str, array: Array, batch: Shape) -> Array:
     """An operand of shape (..., length), or (length,) for all rows, with a list for each row."""
-    if array.ndim not in (1, len(batch) + 1):
+    if array.ndim not in (1, len(batch) + 1) and (batch or array.shape[:-1] != (1,)):
         raise ValueError(
             f"{name} has shape {array.shape}; pass one axis for all rows, or the leading axes of "
             f"the input, {batch}, and one more"
@@ -200,17 +240,19 @@ class Call:
 
     def __init__(self, name: str, arguments: Mapping[str, Any]) -> None:
         self.name = name
-        self.values = singles(name, arguments[name])
+        self.values = singles(name, plain(name, arguments[name]))
         if self.values.ndim == 0 or self.values.shape[-1] == 0:
             raise ValueError(f"{name} has shape {self.values.shape}; pass at least one column")
         self.batch: Shape = self.values.shape[:-1]
 
-        given = {key: value for key, value in arguments.items() if value is not None}
+        given = {
+            key: plain(key, x) for key, x in arguments.items() if x is not None and key != name
+        }
         self.check = bool(given.get("check", True))
         self.order = choice("order", given.get("order", "k-then-p"), FILTERS)
         self.ties = choice("ties", given.get("ties", "lowest-id"), FILTERS_THAT_KEEP_TIES)
         self.settings = {
-            key: setting(key, given.get(key, default), read, self.batch)
+            key: setting(key, given.get(key), read, self.batch, read(key, default))
             for key, (default, read) in SETTINGS.items()
         }
         self._read_columns(given)
@@ -242,7 +284,7 @@ class Call:
 
     def _read_columns(self, given: Mapping[str, Any]) -> None:
         shape, columns = self.values.shape, self.values.shape[-1]
-        count = setting("count", given.get("count", columns), within(0, columns), self.batch)
+        count = setting("count", given.get("count"), within(0, columns), self.batch, columns)
         self.count = np.broadcast_to(count.astype(np.int64), self.batch)
         offset = whole("vocab_offset", given.get("vocab_offset", 0), 0, MAX_TOKENS - columns)
         if "ids" not in given:
@@ -305,7 +347,7 @@ class Call:
 
     def _bias_dicts(self, dicts: Array) -> list[tuple[Integers, Singles]]:
         return [
-            (integers("bias", list(each)), bias_values(list(each.values())))
+            (integers("bias", list(map(bias_id, each))), bias_values(list(each.values())))
             for each in np.broadcast_to(align("bias", dicts, self.batch), self.batch).flat
         ]
 
@@ -359,10 +401,11 @@ class Call:
         if isinstance(seed, Stream):
             self._read_stream(seed, given)
             seed = 0
-        seeds = self.settings["seed"] = setting("seed", seed, seed_bits, self.batch)
-        if "lane" not in given:
-            sharing = [n if own == 1 else 1 for n, own in zip(self.batch, seeds.shape, strict=True)]
-            self.settings["lane"] = np.arange(math.prod(sharing)).astype(object).reshape(sharing)
+        seeds = self.settings["seed"] = setting("seed", seed, seed_bits, self.batch, None)
+        sharing = [n if own == 1 else 1 for n, own in zip(self.batch, seeds.shape, strict=True)]
+        numbered = np.arange(math.prod(sharing)).astype(object).reshape(sharing)
+        lanes = setting("lane", given.get("lane"), within(0, MAX_STEP), self.batch, -1)
+        self.settings["lane"] = np.where(lanes < 0, numbered, lanes)
 
     def _read_stream(self, stream: Stream, given: Mapping[str, Any]) -> None:
         refused = [key for key in ("step", "lane", "n") if key in given]

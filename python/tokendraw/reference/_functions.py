@@ -12,12 +12,12 @@ from ._batch import draw_rows, filter_rows
 from ._torch_noise import Stream
 from ._verify import verify_sequences
 
-Setting: TypeAlias = ArrayLike | None
-Seed: TypeAlias = ArrayLike | np.random.Generator | Stream | None
-Tokens: TypeAlias = ArrayLike | None
+Setting: TypeAlias = ArrayLike | Sequence[Any] | None
+Seed: TypeAlias = Setting | np.random.Generator | Stream
+Tokens: TypeAlias = ArrayLike | Sequence[Any] | None
 Bias: TypeAlias = (
-    Mapping[int, float]
-    | Sequence[Mapping[int, float]]
+    Mapping[Any, float]
+    | Sequence[Mapping[Any, float] | None]
     | tuple[ArrayLike, ArrayLike]
     | ArrayLike
     | None

@@ -40,6 +40,10 @@ class TorchNoise:
         self.moves = moves and self.size > 0
         if stream.device == "cpu":
             return
+        if self.moves and self.size > 2**29:
+            raise ValueError(
+                f"seed is torch's CUDA noise for {self.size} elements; pass at most 2^29"
+            )
         if stream.sm_count is None or stream.threads_per_sm is None:
             raise ValueError(
                 f"seed is {stream!r}; the reference knows no GPU, so pass the TorchRNG "

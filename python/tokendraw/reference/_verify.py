@@ -9,7 +9,7 @@ import numpy as np
 from .._float_mode import in_default_mode
 from .._results import Verified
 from . import _rules as rules
-from ._arguments import MAX_STEP, Array, Call, Shape, broadcast, padded, settled, singles
+from ._arguments import MAX_STEP, Array, Call, Shape, broadcast, padded, plain, settled, singles
 from ._batch import GoodRow, at, examine
 from ._rules import ACCEPTANCE, VERIFYING_RACE, Integers, Row, Singles
 from ._torch_noise import Stream
@@ -20,7 +20,12 @@ from ._torch_noise import Stream
 def verify_sequences(
     draft_tokens: object, target_logits: object, draft_probs: object, settings: Mapping[str, Any]
 ) -> Verified:
-    target = singles("target_logits", target_logits)
+    settings = {key: plain(key, value) for key, value in settings.items()}
+    draft_tokens, draft_probs = (
+        plain("draft_tokens", draft_tokens),
+        plain("draft_probs", draft_probs),
+    )
+    target = singles("target_logits", plain("target_logits", target_logits))
     if target.ndim < 2 or 0 in target.shape[-2:]:
         raise ValueError(f"target_logits has shape {target.shape}; pass (..., drafts + 1, vocab)")
     shape = (*target.shape[:-2], target.shape[-2] - 1)
