@@ -116,6 +116,11 @@ def test_from_probs_shares_the_steps_and_passes_over_edits_that_are_off():
     assert sampler.step == 2
 
 
+def test_from_probs_takes_a_row_of_none_for_off():
+    sampler = Sampler(5, temperature=[None, 1] * 8)
+    assert sampler.from_probs(PROBS).tolist() == tokendraw.sample(PROBS, seed=5, step=0).tolist()
+
+
 def test_from_probs_sees_that_an_edit_is_off_in_any_form(torch):
     expected = tokendraw.sample(PROBS, seed=5, step=0).tolist()
     for ones in torch.ones(16, dtype=torch.bfloat16), torch.ones(16, requires_grad=True):

@@ -1,6 +1,7 @@
 """tokendraw.torch gives the plain functions' results: as ops, compiled, and in CUDA graphs."""
 
 import dataclasses
+import warnings
 
 import numpy as np
 import pytest
@@ -205,7 +206,16 @@ def test_filters_leave_the_generator_alone():
 
 def test_input_that_requires_grad(device):
     logits = make_logits(device).requires_grad_()
-    assert not compiled(lambda x: ops.filter_logits(2 * x, top_k=3))(logits).requires_grad
+    cut = compiled(lambda x: ops.filter_logits(2 * x, top_k=3))
+    with pytest.warns(UserWarning, match="the input requires a gradient"):
+        assert not cut(logits).requires_grad
+    with pytest.warns(UserWarning, match="bias requires a gradient"):
+        ops.sample_logits(logits.detach(), bias=logits, logprobs=0)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", ".* requires a gradient")
+        ops.sample_logits(logits)
+        with torch.no_grad():
+            cut(logits)
 
 
 def test_export():

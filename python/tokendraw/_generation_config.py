@@ -3,11 +3,11 @@
 import errno
 import os
 import reprlib
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
 from . import _keywords
+from ._results import warn
 
 # Every keyword of ours is followed. These are held even where the config has none.
 UNSET: dict[str, Any] = {
@@ -114,7 +114,7 @@ def read(config: Any, overrides: dict[str, Any]) -> dict[str, Any]:
         if why and (name in stored or name in FOR_SAMPLING):
             idle.setdefault(why, []).append(f"{name}={reprlib.repr(value)}")
     for why, found in idle.items():
-        warnings.warn(f"the config has {', '.join(found)}, {why}", stacklevel=3)
+        warn(f"the config has {', '.join(found)}, {why}")
     return settings
 
 

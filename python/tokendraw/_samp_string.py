@@ -1,9 +1,10 @@
 """Reads "samp=0.8,0.95,40" as arguments for Sampler."""
 
 import re
-import warnings
 from collections.abc import Callable
 from typing import Any
+
+from ._results import warn
 
 FIELDS: dict[str, Callable[[str], float]] = {
     "temperature": float,
@@ -41,9 +42,8 @@ def read(text: str) -> dict[str, Any]:
     if settings.get("repetition_penalty", 1) < 1:
         settings["repetition_penalty"] = 1.0
     if word and re.search(LEFT_OVER, rest := text[word.end() :]):
-        warnings.warn(
+        warn(
             f"{rest.strip()!r} in {text!r} is not read; write one samp=, with commas between its "
-            "numbers",
-            stacklevel=3,
+            "numbers"
         )
     return settings

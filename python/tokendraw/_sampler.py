@@ -1,11 +1,11 @@
 """The settings of a decoding loop, with its count of steps."""
 
-import warnings
 from typing import Any, Self
 
 import numpy as np
 
 from . import _generation_config, _keywords, _native, _samp_string
+from ._results import warn
 from ._run import Run
 from ._torch_seed import is_torch_seed
 
@@ -171,4 +171,4 @@ def _warn_of_attribute(name: str, in_subclass: bool) -> None:
     near = difflib.get_close_matches(name.lower(), _keywords.defaults(), 1, cutoff=0.85)
     if near or not in_subclass:
         remedy = f"did you mean {near[0]}?" if near else "the settings are sample_logits' keywords"
-        warnings.warn(f"{name} is no setting, and changes no draw; {remedy}", stacklevel=3)
+        warn(f"{name} is no setting, and changes no draw; {remedy}")

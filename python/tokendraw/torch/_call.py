@@ -22,6 +22,11 @@ def call(function: str, rows: torch.Tensor, given: dict[str, Any]) -> Any:
         settings["seed"] = _signed(settings["seed"])
     elif function in _ops.DRAWING or "xtc_probability" in settings:
         settings["seed"] = torch.randint(2**63 - 1, (), device=rows.device)
+    gives_floats = function not in _ops.DRAWING or "logprobs" in settings
+    if gives_floats and torch.is_grad_enabled() and not torch.compiler.is_exporting():
+        for name, value in {"the input": rows, **settings}.items():
+            if isinstance(value, torch.Tensor) and value.requires_grad:
+                settings[_ops.DETACHED] = name
 
     overloads = getattr(torch.ops.tokendraw, function)
     op = overloads.default if _suits_a_graph(rows, settings) else overloads.uncaptured

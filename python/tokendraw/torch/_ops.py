@@ -7,15 +7,21 @@ from typing import Any
 import torch
 
 from .. import _native
+from .._libraries import warn_of_gradient
 from .._results import Draw
 from . import _packing
 
 DRAWING = ("sample", "sample_logits")
 DRAW_FIELDS = tuple(field.name for field in dataclasses.fields(Draw))
+# Among the settings, this names a tensor whose gradient is lost. Traced code cannot warn of it.
+DETACHED = "_detached"
 
 
 def _run(function: str, rows: torch.Tensor, *packed: Any) -> list[torch.Tensor]:
     settings = _packing.unpack(*packed)
+    if DETACHED in settings:
+        with torch.enable_grad():  # as it was for the caller
+            warn_of_gradient(settings.pop(DETACHED))
     advanced = []
     if settings.get("advance") and isinstance(settings.get("step"), torch.Tensor):
         settings["step"] = settings["step"].clone()
