@@ -59,6 +59,20 @@ def test_none_leaves_a_row_alone(name, row, neutral, backend):
         assert_equal(backend.filter_logits(ROWS, **base | {name: rows}), expected)
 
 
+@pytest.mark.parametrize("offset", [0, 30])
+def test_none_allows_tokens_past_the_other_rows_words(offset, backend):
+    words = np.array([0xC000_0005], np.uint32)
+    expected = ROWS.copy()
+    expected[1] = backend.filter_logits(ROWS[1], bitmask=words, vocab_offset=offset)
+    bans = {"bitmask": [None, words, None], "vocab_offset": offset}
+    assert_equal(backend.filter_logits(ROWS, **bans), expected)
+    assert_equal(backend.filter_logits(ROWS, bitmask=[None] * 3, vocab_offset=offset), ROWS)
+    tokens = backend.verify(np.zeros((3, 0), np.int64), ROWS[:, None], top_k=1, **bans).tokens
+    assert_equal(tokens[:, 0], expected.argmax(-1) + offset)
+    with pytest.raises(ValueError, match="bitmask holds None beside ids"):
+        backend.filter_logits(ROWS[:, :1], bitmask=[None] * 3, ids=[[0], [1], [99]])
+
+
 def test_none_beside_flashinfers_indices():
     probs = np.array([[1, 0, 0], [1, 2, 3]], np.float32)
     assert flashinfer.top_k_sampling_from_probs(probs, [None, 1], [1, 0]).tolist() == [2, 0]

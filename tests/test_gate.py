@@ -305,6 +305,7 @@ def test_autograd_notices_a_write(device, torch):
 
 @pytest.mark.parametrize("enabled", [True, False])
 def test_a_lost_gradient(enabled, torch):
+    ops = pytest.importorskip("tokendraw.torch")
     rows, scale = torch.tensor(ROWS, requires_grad=True), torch.tensor(2.0, requires_grad=True)
     for name, call in [
         ("probs", lambda: tokendraw.filter_probs(rows)),
@@ -312,6 +313,7 @@ def test_a_lost_gradient(enabled, torch):
         ("bias", lambda: tokendraw.filter_logits(rows.detach(), bias=rows)),
         ("temperature", lambda: tokendraw.filter_logits(rows.detach(), temperature=scale)),
         ("logits", lambda: flashinfer.softmax(rows)),
+        ("the input", lambda: ops.filter_logits(rows)),
     ]:
         warns = pytest.warns(UserWarning, match=f"^{name} requires a gradient")
         with torch.set_grad_enabled(enabled), warns if enabled else contextlib.nullcontext():

@@ -102,10 +102,11 @@ static bool warn_of_other_axes(const request *r, const operand *op, int taken, i
 }
 
 void tdpy_bind_outer(request *r, operand *op, td_array *slot) {
-    if (0 <= r->outer && r->outer < r->lead) {
-        op->shape[r->lead] = op->ndim > r->outer ? op->shape[r->outer] : 1;
-        op->strides[r->lead] = op->ndim > r->outer ? op->strides[r->outer] : 0;
-        op->shape[r->outer] = 1;
+    const int position = r->outer; /* the axis that verify has beyond the outer ones */
+    if (position >= 0 && position < r->lead) {
+        op->shape[position + 1] = op->ndim > position ? op->shape[position] : 1;
+        op->strides[position + 1] = op->ndim > position ? op->strides[position] : 0;
+        op->shape[position] = 1;
         op->ndim = r->lead + 1;
     }
     tdpy_bind(r, op, slot);

@@ -143,7 +143,13 @@ static bool read_mask(request *r) {
 static bool read_bitmask(request *r) {
     if (!r->given[KEY_bitmask])
         return true;
-    operand *op = tdpy_add_operand(r, "bitmask", r->given[KEY_bitmask], false);
+    PyObject *object = r->given[KEY_bitmask];
+    const int64_t end = !r->input ? 0 : r->given[KEY_ids] ? -1 : r->call.vocab_offset + r->columns;
+    PyObject *words = PyList_Check(object) || PyTuple_Check(object)
+                          ? tdpy_call_helper(HELPER_CONVERT, "bitmask", "(OL)", object, end)
+                          : Py_NewRef(object);
+    operand *op = words ? tdpy_add_operand(r, "bitmask", words, false) : NULL;
+    Py_XDECREF(words);
     if (op && op->type != TD_INT32 && op->type != TD_UINT32)
         return tdpy_refuse_type(op, "int32 or uint32 words (bools go in mask)");
     return op && tdpy_bind_lists(r, op, &r->call.bitmask);

@@ -197,6 +197,28 @@ def mask(value: Any) -> object:
     return _fill_rows(admit("mask", value), True)
 
 
+def bitmask(value: Any, end: int) -> object:
+    """Rows of words, where None allows the ids below `end`, which is -1 if `ids` sets them."""
+    if all(row is not None for row in value):
+        return value
+    if end < 0:
+        raise ValueError("bitmask holds None beside ids; pass words of -1 for a row without bans")
+    rows = {
+        i: numbers("bitmask", admit("bitmask", row))
+        for i, row in enumerate(value)
+        if row is not None
+    }
+    if any(row.dtype not in (np.int32, np.uint32) for row in rows.values()):
+        raise TypeError("bitmask holds a row of another type; pass int32 or uint32 words, or None")
+    if len(shapes := {row.shape for row in rows.values()} or {(0,)}) > 1 or () in shapes:
+        raise ValueError("bitmask is unevenly nested; pass rows of one shape, or None")
+    *lead, length = shapes.pop()
+    words = np.full((len(value), *lead, max(length, -(-end // 32))), -1, np.int32)
+    for i, row in rows.items():
+        words[i, ..., :length], words[i, ..., length:] = row.view(np.int32), 0
+    return words
+
+
 def _fill_rows(rows: Any, neutral: float) -> object:
     """Lists of rows with a value for each column, where a row that is None changes nothing."""
     if not isinstance(rows, (list, tuple)) or not rows or not (rows[0] is None or _is_row(rows[0])):

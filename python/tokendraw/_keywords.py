@@ -8,6 +8,7 @@ import numpy as np
 
 from . import _native
 from ._float_mode import in_default_mode
+from ._gate import admit
 
 # The edits that read the history.
 PENALTIES = (
@@ -37,6 +38,7 @@ def is_on(name: str, value: Any) -> bool:
     off = defaults()[name]
     if off is None or hasattr(value, "__cuda_array_interface__"):
         return True
+    value = admit(name, value)
     # NumPy cannot read a tensor that is bfloat16 or has a gradient.
     entries = np.asarray(value.tolist() if hasattr(value, "tolist") else value, object)
     values = np.array([entry for entry in entries.flat if entry is not None], np.float32)

@@ -141,6 +141,20 @@ def without_none(rows: Any, neutral: float) -> Any:
     return [blank if row is None else row for row in rows]
 
 
+def all_words(given: Mapping[str, Any], columns: int) -> Any:
+    """The bitmask, in which a row that is None allows the token of every column."""
+    rows: Any = given.get("bitmask")
+    if not isinstance(rows, (list, tuple)) or all(row is not None for row in rows):
+        return rows
+    if given.get("ids") is not None:
+        raise ValueError("bitmask holds None beside ids; pass words of -1 for a row without bans")
+    end = whole("vocab_offset", given.get("vocab_offset") or 0, 0, MAX_TOKENS - columns) + columns
+    other = next((np.asarray(row) for row in rows if row is not None), np.zeros(0, np.int32))
+    widths = [(0, 0)] * (other.ndim - 1) + [(0, max(0, math.ceil(end / 32) - other.shape[-1]))]
+    allowing = ~np.zeros_like(np.pad(other, widths))
+    return [allowing if row is None else np.pad(row, widths) for row in rows]
+
+
 def singles(name: str, value: object) -> Singles:
     array = np.asarray(value)
     if array.dtype.kind not in "biuf" and array.dtype.name != "bfloat16":
@@ -360,7 +374,7 @@ class Call:
                 raise TypeError(f"mask has type {mask.dtype}; pass bools, True where allowed")
             self.mask = broadcast("mask", mask, self.values.shape)
         if "bitmask" in given:
-            words = np.asarray(given["bitmask"])
+            words = np.asarray(all_words(given, self.values.shape[-1]))
             if words.dtype.kind not in "iu" or words.dtype.itemsize != 4:
                 raise TypeError(f"bitmask has type {words.dtype}; pass int32 or uint32 words")
             self.bitmask = lists("bitmask", words.astype(np.int64), self.batch)

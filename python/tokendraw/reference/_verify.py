@@ -9,7 +9,18 @@ import numpy as np
 from .._float_mode import in_default_mode
 from .._results import Verified
 from . import _rules as rules
-from ._arguments import MAX_STEP, Array, Call, Shape, broadcast, padded, plain, settled, singles
+from ._arguments import (
+    MAX_STEP,
+    Array,
+    Call,
+    Shape,
+    all_words,
+    broadcast,
+    padded,
+    plain,
+    settled,
+    singles,
+)
 from ._batch import GoodRow, at, examine
 from ._rules import ACCEPTANCE, VERIFYING_RACE, Integers, Row, Singles
 from ._torch_noise import Stream
@@ -63,6 +74,7 @@ def calls_by_position(target: Singles, settings: Mapping[str, Any]) -> list[Call
     seed = settled(settings["seed"])
     if isinstance(seed, Stream):
         raise ValueError(f"seed is {seed!r}; verify cannot use torch's noise, so pass an integer")
+    settings = {**settings, "bitmask": all_words(settings, target.shape[-1])}
     by_position: dict[str, Array] = {"target_logits": target}
     if settings.get("ids") is not None:
         by_position["ids"] = shaped("ids", np.asarray(settings["ids"]), target.shape)
