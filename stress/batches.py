@@ -16,6 +16,7 @@ SIZES = [1, 2, 4, 5, 8, 16, 24, 33, 64, 100, 132, 200, 300, 1024, 2048, 4096]
 MOST_VALUES = {"everyday": 2**26, "edited": 2**23, "verify": 2**22, "close": 2**22}
 ORDERS = ["k-then-p", "joint", "min-p-first", "temperature-last"]
 TIES = ["lowest-id", "keep", "transformers"]
+ONLY_FOR_DRAWS = {"n", "logprobs", "logprobs_of", "force_drawn"}
 
 
 @dataclasses.dataclass
@@ -34,6 +35,12 @@ class Batch:
             settings["seed"] = tokendraw.TorchRNG(self.torch_seed)
         with backend.forced():
             return backend.call(self.function, self.first, **settings)
+
+    def as_filter(self):
+        """The call that gives the filtered rows in place of a draw; None for `verify`."""
+        function = {"sample": "filter_probs", "sample_logits": "filter_logits"}.get(self.function)
+        settings = {name: x for name, x in self.settings.items() if name not in ONLY_FOR_DRAWS}
+        return function and Batch(function, self.first, settings)
 
     def only(self, row):
         def cut(x):

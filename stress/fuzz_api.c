@@ -1,15 +1,18 @@
 /* libFuzzer's target for the C API. The input chooses a call's sizes, types, strides, settings and
- * values. Every array has exactly the memory that it states, so that ASan sees any stray access.
+ * values. Every array has exactly the memory that it states, so that ASan sees any stray access,
+ * but for results, which have guard bytes around them and between their items.
  *
  * The call runs on each instruction set and on the exact route. All must find the same rows bad.
  * Unless it has extreme numbers, which can put a comparison within 2^-40, all must also agree on
- * every token. */
+ * every token. In another floating-point mode, every bit of every result must be the same. */
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "../tests/c/float_modes.h"
 #include "core/plan/plan.h"
 
 #define MOST_BLOCKS 64
+#define GUARD_BYTES 256
 #define MOST_VALUES 20000 /* in a call's input, to keep the runs short */
 #define PICK(list) ((list)[below(sizeof(list) / sizeof *(list))])
 #define REQUIRE(condition) \
@@ -68,6 +71,15 @@ static void *allocate(size_t bytes) {
     return blocks[block_count++] = memset(malloc(bytes), 0xff, bytes);
 }
 
+typedef struct result {
+    td_array array;
+    char *block;
+    size_t bytes;
+} result;
+
+static result results[MOST_BLOCKS];
+static int result_count;
+
 typedef enum role { READ, READ_BY_SEQUENCE, WRITTEN, WRITTEN_BY_SEQUENCE, WRITTEN_ALIGNED } role;
 
 static td_array make_array(td_type type, int64_t length, role use) {
@@ -75,7 +87,7 @@ static td_array make_array(td_type type, int64_t length, role use) {
         extras.verify && (use == READ_BY_SEQUENCE || use == WRITTEN_BY_SEQUENCE);
     const bool odd = use != WRITTEN_ALIGNED && one_in(4);
     td_array array = {.type = type, .length = length};
-    const int64_t skew = odd ? below(8) : 0;
+    const int64_t guard = use >= WRITTEN ? GUARD_BYTES : 0, skew = guard + (odd ? below(8) : 0);
     int64_t start = skew, span = td_type_size(type);
     for (int axis = -1; axis < TD_ROW_AXES; axis++) {
         int64_t *stride = axis < 0 ? &array.item_stride : &array.row_stride[axis];
@@ -89,9 +101,12 @@ static td_array make_array(td_type type, int64_t length, role use) {
             *stride = -*stride;
         }
     }
-    array.data = (char *)allocate((size_t)(skew + span)) + start;
+    array.data = (char *)allocate((size_t)(skew + span + guard)) + start;
     if (length == 0)
         array.data = blocks[block_count - 1] + skew + span;
+    if (guard)
+        results[result_count++] =
+            (result){array, blocks[block_count - 1], (size_t)(skew + span + guard)};
     return array;
 }
 
@@ -305,9 +320,18 @@ static void choose_results(int64_t columns) {
     }
 }
 
+static int mode_number;
+static uint64_t callers_mode;
+
 static void in_turn(int workers, void (*job)(void *argument, int worker), void *argument) {
-    while (workers-- > 0)
+    REQUIRE(float_mode() == callers_mode);
+    while (workers-- > 0) {
+        const uint64_t mode =
+            set_float_mode(mode_number ? (mode_number + workers) % FLOAT_MODES : 0);
         job(argument, workers);
+        REQUIRE(float_mode() == mode);
+    }
+    write_float_mode(callers_mode);
 }
 
 static void choose_call(void) {
@@ -340,17 +364,37 @@ static void choose_call(void) {
 
 /* ---- Running it ---- */
 
-static td_status run(td_isa isa, uint32_t routes) {
+/* Checks that only the results' items were written, and returns a hash of those. */
+static uint64_t check_guards(void) {
+    uint64_t hash = 0;
+    for (const result *r = results; r < results + result_count; r++) {
+        unsigned char *copy = memcpy(malloc(r->bytes), r->block, r->bytes);
+        for (size_t at = 0; at < r->bytes; at++)
+            hash = hash * 1000003 + copy[at];
+        for (EACH_ITEM(r->array))
+            memset(copy + (item(&r->array, row, i) - r->block), 0xff,
+                   (size_t)td_type_size(r->array.type));
+        REQUIRE(copy[0] == 0xff && memcmp(copy, copy + 1, r->bytes - 1) == 0);
+        free(copy);
+    }
+    return hash;
+}
+
+static td_status run(td_isa isa, uint32_t routes, int mode, uint64_t *hash) {
     size_t bytes = 0;
     call.isa = isa;
     extras.routes = routes;
+    callers_mode = set_float_mode(mode_number = mode);
     td_status status = td_host_workspace(&call, &bytes);
-    if (status != TD_OK)
-        return status;
-    char *workspace = memset(malloc(bytes), (int)random_bits(), bytes);
-    REQUIRE(td_host_run(&call, workspace, bytes - 1) == TD_SMALL_WORKSPACE);
-    status = td_host_run(&call, workspace, bytes);
-    free(workspace);
+    if (status == TD_OK) {
+        char *workspace = memset(malloc(bytes), (int)random_bits(), bytes);
+        REQUIRE(td_host_run(&call, workspace, bytes - 1) == TD_SMALL_WORKSPACE);
+        status = td_host_run(&call, workspace, bytes);
+        free(workspace);
+    }
+    REQUIRE(float_mode() == callers_mode);
+    set_float_mode(0);
+    *hash = check_guards();
     return status;
 }
 
@@ -373,12 +417,18 @@ static int64_t *outcome(size_t *count) {
     return list;
 }
 
+static void put_steps(const td_array *steps, const int64_t *values) {
+    for (EACH_ITEM(*steps))
+        td_store_bits(item(steps, row, 0), td_type_size(steps->type), (uint64_t)values[row]);
+}
+
 static void run_everywhere(void) {
     const td_array steps = call.advance ? call.step.rows : (td_array){0};
     int64_t first_steps[64];
     for (EACH_ITEM(steps))
         first_steps[row] = td_load_integer(item(&steps, row, 0), steps.type);
-    const td_status status = run(TD_ISA_BEST, TD_ROUTE_EXACT);
+    uint64_t hash = 0, other_hash = 0;
+    const td_status status = run(TD_ISA_BEST, TD_ROUTE_EXACT, (int)below(FLOAT_MODES), &hash);
     if (status > TD_BAD_ROW) {
         REQUIRE(extreme && (status == TD_BAD_SETTING || td_is_float(call.seed.rows.type)));
         return;
@@ -388,10 +438,11 @@ static void run_everywhere(void) {
     for (td_isa isa = TD_ISA_SCALAR; isa <= TD_ISA_NEON; isa++) {
         if (!td_isa_name(isa))
             continue;
-        for (EACH_ITEM(steps))
-            td_store_bits(item(&steps, row, 0), td_type_size(steps.type),
-                          (uint64_t)first_steps[row]);
-        const td_status own_status = run(isa, 0);
+        put_steps(&steps, first_steps);
+        const td_status own_status = run(isa, 0, 0, &hash);
+        put_steps(&steps, first_steps);
+        REQUIRE(run(isa, 0, 1 + (int)below(FLOAT_MODES - 1), &other_hash) == own_status);
+        REQUIRE(other_hash == hash);
         REQUIRE(own_status == status || (extreme && extras.verify));
         int64_t *own = outcome(&count);
         REQUIRE(extreme || memcmp(own, exact, count * sizeof *own) == 0);
@@ -408,6 +459,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     extreme = one_in(2);
     choose_call();
     run_everywhere();
+    result_count = 0;
     while (block_count)
         free(blocks[--block_count]);
     return 0;

@@ -21,6 +21,7 @@ from random import Random
 import numpy as np
 
 import tokendraw
+from float_modes import MODES, calling_in
 from layouts import FLOATS, INTEGERS, LAYOUTS, lay_out
 
 from . import descriptions
@@ -197,7 +198,8 @@ class Call:
         ]
         before = [x.tobytes() for x in read if x.size]
         try:
-            getattr(tokendraw, self.function)(**self.arguments)
+            mode = self.random.choice(["default", *MODES])
+            calling_in(mode, getattr(tokendraw, self.function))(**self.arguments)
             outcome = "returned"
         except (TypeError, ValueError) as error:
             # The last is NumPy's, for an empty result in a shape that it cannot hold.

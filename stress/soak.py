@@ -1,6 +1,7 @@
 """python -m stress.soak: random rows and settings on the GPU, against the CPU and the reference.
 
-Without a GPU, the instruction sets and the exact route stand in for it.
+Without a GPU, the instruction sets and the exact route stand in for it. Each rival of the CPU is
+called in a random floating-point mode, and has guard bytes around its results.
 """
 
 import argparse
@@ -19,11 +20,14 @@ import numpy as np
 import tokendraw
 from backends import BACKENDS, REFERENCE, Backend, machine
 from compare import TOLERANCE, within
+from float_modes import MODES
 
-from .batches import VOCABS, make_batch, outline
+from .batches import VOCABS, make_batch, outline, pick
+from .guards import guarded
 
 CPU = Backend("cpu", "cpu")
 DECADES = range(4, 10)
+MOST_FILTERED = 2**20  # values in a batch whose filtered rows are compared too
 
 
 def rivals():
@@ -37,7 +41,9 @@ def rivals():
 def fields(result):
     if isinstance(result, tokendraw.Draw):
         return {name: getattr(result, name) for name in result.__slots__}
-    return result._asdict() if isinstance(result, tokendraw.Verified) else {"tokens": result}
+    if isinstance(result, tokendraw.Verified):
+        return result._asdict()
+    return {"tokens" if result.dtype.kind == "i" else "filtered": result}
 
 
 def differences(got, want):
@@ -74,10 +80,15 @@ def check_batch(seed, backends, number):
     try:
         batch = make_batch(seed, number)
         want = fields(batch.run(CPU))
+        filtering = batch.as_filter() if size * vocab <= MOST_FILTERED else None
+        want_filtered = filtering and fields(filtering.run(CPU))
         counts["tokens"] = int(np.count_nonzero(want["tokens"] >= 0))
         counts.update({d: int(np.count_nonzero(batch.margins < 10.0**-d)) for d in DECADES})
         for backend in backends[:1] + backends[1:][number % max(len(backends) - 1, 1) :][:1]:
-            compare(backend, batch.run(backend), want)
+            rival = guarded(backend).in_mode(pick(rng, ["default", *MODES]))
+            compare(rival, batch.run(rival), want)
+            if filtering:
+                compare(rival, filtering.run(rival), want_filtered)
             counts[backend.name] += size
         if batch.torch_seed is None:
             for row in rng.permutation(len(batch.first))[: 1 if vocab > 5000 else 4].tolist():

@@ -51,6 +51,16 @@ def test_soak_notices_other_noise():
     assert "python -m stress.soak --seed 0 --batch" in run("soak", "--rows 1500 --workers 1", fault)
 
 
+def test_soak_notices_a_write_past_a_result():
+    fault = (
+        "import ctypes; real = tokendraw.filter_probs; tokendraw.filter_probs = lambda rows, **k: "
+        "(out := real(rows, **k), hasattr(rows, 'keeps') and "
+        "ctypes.memset(out.ctypes.data + out.nbytes, 0, 1))[0]; "
+        "soak.rivals = lambda: [soak.CPU]"
+    )
+    assert "wrote outside a result" in run("soak", "--rows 1500 --workers 1", fault)
+
+
 def test_binding_fuzzer():
     assert " 0 faults" in run("fuzz_binding", "--calls 1000")
 
