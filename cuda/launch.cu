@@ -1,4 +1,5 @@
 /* The C API on the GPU: chooses how blocks share the rows, and launches the kernel. */
+#include "context.h"
 #include "core/base/float_mode.h"
 #include "kernel.cuh"
 
@@ -57,20 +58,25 @@ static bool ask_device(int ordinal, td_device *device) {
     return true;
 }
 
-/* Asks once for each device. A thread that finds another one asking asks for itself. */
+/* Asks once for each device, and again in another context, since a kernel's attributes belong to
+ * that. A thread that finds another one asking asks for itself. */
 static bool current_device(td_device *device) {
     enum { UNKNOWN, ASKING, KNOWN };
     static td_device devices[TD_MOST_DEVICES];
     static int states[TD_MOST_DEVICES];
+    static uint64_t prepared[TD_MOST_DEVICES]; /* the last context that was asked */
     int ordinal = 0, unknown = UNKNOWN;
     if (cudaGetDevice(&ordinal))
         return false;
-    if (ordinal < TD_MOST_DEVICES && __atomic_load_n(&states[ordinal], __ATOMIC_ACQUIRE) == KNOWN) {
+    if (ordinal < TD_MOST_DEVICES && __atomic_load_n(&states[ordinal], __ATOMIC_ACQUIRE) == KNOWN &&
+        __atomic_load_n(&prepared[ordinal], __ATOMIC_ACQUIRE) == td_context_id()) {
         *device = devices[ordinal];
         return true;
     }
     if (!ask_device(ordinal, device))
         return false;
+    if (ordinal < TD_MOST_DEVICES)
+        __atomic_store_n(&prepared[ordinal], td_context_id(), __ATOMIC_RELEASE);
     if (ordinal < TD_MOST_DEVICES &&
         __atomic_compare_exchange_n(&states[ordinal], &unknown, ASKING, false, __ATOMIC_RELAXED,
                                     __ATOMIC_RELAXED)) {

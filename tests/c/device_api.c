@@ -2,6 +2,7 @@
 #include <cuda_runtime_api.h>
 
 #include "cases.h"
+#include "float_modes.h"
 
 /* So long that a row's summary does not fit in shared memory, and needs the workspace. */
 enum { ROWS = 2, VOCAB = 1 << 22 };
@@ -96,4 +97,39 @@ CASE(gpu_reports_bad_rows_in_its_own_memory) {
     CHECK(!cudaMemcpy(&any_bad, call.any_bad, sizeof any_bad, cudaMemcpyDeviceToHost));
     CHECK(any_bad == 1 && faults[0].cause == TD_CAUSE_NONE);
     CHECK(faults[1].cause == TD_CAUSE_VALUE && faults[1].where == 12345);
+}
+
+static void expect_the_hosts_tokens(const td_call *host) {
+    const td_call call = on_device(*host);
+    size_t bytes = 0;
+    CHECK(td_cuda_workspace(&call, &bytes) == TD_OK);
+    CHECK(td_cuda_run(&call, allocate(bytes), bytes, NULL) == TD_OK);
+    CHECK(has_the_hosts_tokens(&call));
+}
+
+CASE(gpu_works_again_after_a_reset) {
+    const td_call host = host_call();
+    CHECK(run_on_host(&host) == TD_OK);
+    for (int i = 0; i < 3; i++) {
+        expect_the_hosts_tokens(&host);
+        CHECK(!cudaDeviceReset());
+    }
+}
+
+CASE(gpu_settings_are_read_alike_in_any_mode) {
+    td_call host = host_call();
+    host.temperature.value = 1e-40; /* if it is flushed, the lowest id of the best logits wins */
+    for (int column = 0; column < VOCAB; column++)
+        logits[0][column] = 1;
+    CHECK(run_on_host(&host) == TD_OK && tokens[0] != 0);
+    for (int i = 0; i < FLOAT_MODES; i++) {
+        const td_call call = on_device(host);
+        size_t bytes = 0;
+        CHECK(td_cuda_workspace(&call, &bytes) == TD_OK);
+        void *workspace = allocate(bytes);
+        const uint64_t mode = set_float_mode(i);
+        CHECK(td_cuda_run(&call, workspace, bytes, NULL) == TD_OK && float_mode() == mode);
+        set_float_mode(0);
+        CHECK(has_the_hosts_tokens(&call));
+    }
 }
