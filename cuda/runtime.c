@@ -1,30 +1,58 @@
 #include "runtime.h"
 
 #include <cuda_runtime_api.h>
+#include <stdio.h>
 #include <string.h>
+
+#include "context.h"
 
 #define MAX_DEVICES 64
 
-/* Freed memory that a pool keeps. At the default of 0, each synchronisation would return all of it
- * to the driver, and the next call would pay to map it again. */
-#define POOL_KEEPS_BYTES (UINT64_C(256) << 20)
+/* Freed memory that a pool keeps: the least that it takes from an H100's driver. At the default of
+ * 0, each synchronisation would return it, and the next call would pay to map it again. */
+#define POOL_KEEPS_BYTES (UINT64_C(32) << 20)
+
+#define DRIVER_BUFFER_ID 7 /* CU_POINTER_ATTRIBUTE_BUFFER_ID */
+
+/* Calls the driver's function `name`. True if it succeeded. */
+#define DRIVER(name, parameters, ...)                                  \
+    __extension__({                                                    \
+        static void *known;                                            \
+        int(*function) parameters = td_driver_function(#name, &known); \
+        function && !function(__VA_ARGS__);                            \
+    })
+
+static td_runtime_error text_of_old_driver(void) {
+    static _Thread_local char text[256];
+    int version = 0;
+    if (!DRIVER(cuDriverGetVersion, (int *), &version))
+        return "no NVIDIA driver is installed; install one, or pass arrays on the host";
+    snprintf(text, sizeof text,
+             "tokendraw was built with CUDA %d.%d, and the driver supports only %d.%d; update the "
+             "driver, or install tokendraw again with CUDA_HOME set to a toolkit that it supports",
+             CUDART_VERSION / 1000, CUDART_VERSION % 1000 / 10, version / 1000,
+             version % 1000 / 10);
+    return text;
+}
 
 static td_runtime_error text_of(cudaError_t error) {
     if (error == cudaSuccess)
         return NULL;
     (void)cudaGetLastError(); /* or the next launch would report it as its own */
-    return cudaGetErrorString(error);
-}
-
-/* While any stream is captured in global mode, CUDA refuses allocations in every thread, and the
- * refusal spoils the capture. Ours are safe: none changes what a captured call has recorded. */
-static enum cudaStreamCaptureMode swap_capture_mode(enum cudaStreamCaptureMode mode) {
-    (void)cudaThreadExchangeStreamCaptureMode(&mode);
-    return mode;
+    switch (error) {
+    case cudaErrorInsufficientDriver:
+    case cudaErrorCallRequiresNewerDriver:
+    case cudaErrorUnsupportedPtxVersion: return text_of_old_driver();
+    case cudaErrorNoKernelImageForDevice:
+        return "this build of tokendraw has no code for the GPU; install it again with the GPU "
+               "listed in TOKENDRAW_CUDA_ARCHS";
+    default: return cudaGetErrorString(error);
+    }
 }
 
 td_runtime_error td_runtime_last_error(void) {
-    return cudaGetErrorString(cudaGetLastError());
+    td_runtime_error text = text_of(cudaGetLastError());
+    return text ? text : "it gave no reason";
 }
 
 td_runtime_error td_runtime_device_count(int *count) {
@@ -55,11 +83,38 @@ td_runtime_error td_runtime_locate(const void *pointer, int *device) {
     return text_of(error);
 }
 
-td_runtime_error td_runtime_switch(int device, int *previous) {
-    cudaError_t error = cudaGetDevice(previous);
-    if (error == cudaSuccess && *previous != device)
-        error = cudaSetDevice(device);
+/* The runtime could only go back to a primary context, and would make one if there is none. */
+static td_runtime_error switch_back(const td_visit *visit) {
+    return !visit->switched || DRIVER(cuCtxSetCurrent, (void *), visit->context)
+               ? NULL
+               : "the thread's context could not be made current again";
+}
+
+td_runtime_error td_runtime_enter(int device, td_visit *visit) {
+    int current = 0;
+    const bool has_context = DRIVER(cuCtxGetDevice, (int *), &current);
+    /* A thread with no context counts as on device 0, and may as well stay there. */
+    *visit = (td_visit){.switched = current != device};
+    if (has_context && visit->switched)
+        (void)DRIVER(cuCtxGetCurrent, (void **), &visit->context);
+    cudaError_t error = has_context && !visit->switched ? cudaSuccess : cudaSetDevice(device);
+    enum cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
+    if (error == cudaSuccess)
+        error = cudaThreadExchangeStreamCaptureMode(&mode);
+    visit->capture_mode = mode;
+    if (error != cudaSuccess)
+        (void)switch_back(visit);
     return text_of(error);
+}
+
+td_runtime_error td_runtime_leave(const td_visit *visit) {
+    enum cudaStreamCaptureMode mode = visit->capture_mode;
+    (void)cudaThreadExchangeStreamCaptureMode(&mode);
+    return switch_back(visit);
+}
+
+uint64_t td_runtime_context(void) {
+    return td_context_id();
 }
 
 td_runtime_error td_runtime_is_capturing(void *stream, bool *capturing) {
@@ -81,24 +136,51 @@ static cudaError_t create_pool(int device, cudaMemPool_t *pool) {
     return cudaMemPoolSetAttribute(*pool, cudaMemPoolAttrReleaseThreshold, &keeps);
 }
 
-td_runtime_error td_runtime_allocate(int device, size_t bytes, void *stream, void **memory) {
-    /* Pools of our own leave the settings of the program's default pools alone. */
-    static cudaMemPool_t pools[MAX_DEVICES];
-    if (device < 0 || device >= MAX_DEVICES)
-        return text_of(cudaErrorInvalidDevice);
-    enum cudaStreamCaptureMode mode = swap_capture_mode(cudaStreamCaptureModeRelaxed);
-    cudaError_t error = pools[device] ? cudaSuccess : create_pool(device, &pools[device]);
+/* 0 for memory that is gone. Unlike an address, an id is never used again. */
+static unsigned long long id_of(void *data) {
+    unsigned long long id = 0;
+    return DRIVER(cuPointerGetAttribute, (void *, int, void *), &id, DRIVER_BUFFER_ID, data)
+               ? id + 1
+               : 0;
+}
+
+static td_runtime_error allocate_unpooled(size_t bytes, void *stream, td_allocation *memory) {
+    bool capturing = false;
+    td_runtime_error error = td_runtime_is_capturing(stream, &capturing);
+    if (!error && capturing)
+        return "this GPU has no memory pools, so a graph cannot own memory; make the call outside "
+               "the capture";
+    if (!error && !(error = text_of(cudaMalloc(&memory->data, bytes))))
+        memory->unpooled = id_of(memory->data);
+    return error;
+}
+
+td_runtime_error td_runtime_allocate(int device, size_t bytes, void *stream, bool pools,
+                                     td_allocation *memory) {
+    /* Pools of our own leave the settings of the program's default pools alone. They belong to the
+     * device, and outlast its contexts. */
+    static cudaMemPool_t own[MAX_DEVICES];
+    *memory = (td_allocation){NULL, 0};
+    int supported = pools && device >= 0 && device < MAX_DEVICES;
+    cudaError_t error = cudaSuccess;
+    if (supported && !own[device])
+        error = cudaDeviceGetAttribute(&supported, cudaDevAttrMemoryPoolsSupported, device);
+    if (error == cudaSuccess && !supported)
+        return allocate_unpooled(bytes, stream, memory);
+    if (error == cudaSuccess && !own[device])
+        error = create_pool(device, &own[device]);
     if (error == cudaSuccess)
-        error = cudaMallocFromPoolAsync(memory, bytes, pools[device], stream);
-    swap_capture_mode(mode);
+        error = cudaMallocFromPoolAsync(&memory->data, bytes, own[device], stream);
     return text_of(error);
 }
 
-td_runtime_error td_runtime_free(void *memory, void *stream) {
-    enum cudaStreamCaptureMode mode = swap_capture_mode(cudaStreamCaptureModeRelaxed);
-    cudaError_t error = cudaFreeAsync(memory, stream);
-    swap_capture_mode(mode);
-    return text_of(error);
+td_runtime_error td_runtime_free(td_allocation memory, void *stream) {
+    if (!memory.unpooled)
+        return text_of(cudaFreeAsync(memory.data, stream));
+    if (id_of(memory.data) != memory.unpooled) /* it went with its context */
+        return NULL;
+    cudaError_t error = cudaStreamSynchronize(stream);
+    return text_of(error == cudaSuccess ? cudaFree(memory.data) : error);
 }
 
 td_runtime_error td_runtime_copy(void *to, const void *from, size_t bytes, void *stream) {
@@ -107,6 +189,12 @@ td_runtime_error td_runtime_copy(void *to, const void *from, size_t bytes, void 
 
 td_runtime_error td_runtime_synchronize(void *stream) {
     return text_of(cudaStreamSynchronize(stream));
+}
+
+td_runtime_error td_runtime_is_idle(void *stream, bool *idle) {
+    cudaError_t error = cudaStreamQuery(stream);
+    *idle = error == cudaSuccess;
+    return error == cudaErrorNotReady ? NULL : text_of(error);
 }
 
 td_runtime_error td_runtime_order(void *earlier, void *later) {
@@ -121,15 +209,12 @@ td_runtime_error td_runtime_order(void *earlier, void *later) {
     return text_of(error);
 }
 
-td_runtime_error td_runtime_flag(int32_t **flag) {
-    void *memory;
-    enum cudaStreamCaptureMode mode = swap_capture_mode(cudaStreamCaptureModeRelaxed);
+td_runtime_error td_runtime_map(void *memory, size_t bytes, void **on_device) {
+    *on_device = NULL;
     cudaError_t error =
-        cudaHostAlloc(&memory, sizeof **flag, cudaHostAllocPortable | cudaHostAllocMapped);
-    swap_capture_mode(mode);
-    if (error == cudaSuccess) {
-        *flag = memory;
-        **flag = 0;
-    }
-    return text_of(error);
+        cudaHostRegister(memory, bytes, cudaHostRegisterPortable | cudaHostRegisterMapped);
+    if (error == cudaSuccess)
+        error = cudaHostGetDevicePointer(on_device, memory, 0);
+    td_runtime_error text = text_of(error);
+    return error == cudaErrorNotSupported ? NULL : text;
 }

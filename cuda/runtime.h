@@ -1,8 +1,8 @@
 /* What the Python binding needs of the CUDA runtime, behind plain C types.
  *
  * Each function returns NULL, or the text of CUDA's error. A stream is a cudaStream_t of the
- * current device. td_runtime_allocate and td_runtime_flag set things up at first use, so two
- * threads must not be in them at once. */
+ * current device. td_runtime_allocate sets things up at first use, so two threads must not be in
+ * it at once. */
 #ifndef TD_CUDA_RUNTIME_H
 #define TD_CUDA_RUNTIME_H
 
@@ -27,24 +27,46 @@ td_runtime_error td_runtime_describe(int device, td_device_facts *facts);
 /* The device that can read `pointer`, or -1 if none can. NULL is on the current device. */
 td_runtime_error td_runtime_locate(const void *pointer, int *device);
 
-/* Makes `device` current. Switching to *previous undoes it. */
-td_runtime_error td_runtime_switch(int device, int *previous);
+/* What a thread had before it entered a device. */
+typedef struct td_visit {
+    void *context;
+    bool switched;
+    int capture_mode;
+} td_visit;
+
+/* Makes `device` current, in the thread's own context if that is on it, and else in its primary
+ * one. Until it leaves, the thread may allocate and wait while another one captures a graph: CUDA
+ * would by default refuse that, and spoil the capture. All that follows here belongs in a visit. */
+td_runtime_error td_runtime_enter(int device, td_visit *visit);
+td_runtime_error td_runtime_leave(const td_visit *visit);
+
+/* Tells contexts apart, and a context from itself before a reset. */
+uint64_t td_runtime_context(void);
 
 td_runtime_error td_runtime_is_capturing(void *stream, bool *capturing);
 
-/* In stream order. Under capture the memory belongs to the graph. */
-td_runtime_error td_runtime_allocate(int device, size_t bytes, void *stream, void **memory);
-td_runtime_error td_runtime_free(void *memory, void *stream);
+typedef struct td_allocation {
+    void *data;
+    unsigned long long unpooled; /* 0 if it is from a pool, else the driver's id for it */
+} td_allocation;
+
+/* In stream order; under capture the memory belongs to the graph. A device without memory pools,
+ * which `pools` can feign, has none under capture, and waits for the stream before it frees. */
+td_runtime_error td_runtime_allocate(int device, size_t bytes, void *stream, bool pools,
+                                     td_allocation *memory);
+td_runtime_error td_runtime_free(td_allocation memory, void *stream);
 
 /* In stream order, either way. A source in pageable host memory has been read on return. */
 td_runtime_error td_runtime_copy(void *to, const void *from, size_t bytes, void *stream);
 
 td_runtime_error td_runtime_synchronize(void *stream);
+td_runtime_error td_runtime_is_idle(void *stream, bool *idle);
 
 /* Orders what `later` is given from now on after what `earlier` has been given. Does not block. */
 td_runtime_error td_runtime_order(void *earlier, void *later);
 
-/* A new zeroed word of pinned host memory, which every device can write at the same address. */
-td_runtime_error td_runtime_flag(int32_t **flag);
+/* Lets kernels reach whole pages of host memory while the current context lasts. *on_device is NULL
+ * on a system that cannot. */
+td_runtime_error td_runtime_map(void *memory, size_t bytes, void **on_device);
 
 #endif

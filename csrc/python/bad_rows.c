@@ -1,8 +1,6 @@
 /* Telling the caller of a bad row: at once with an error, or later with a warning. */
 #include "python/request.h"
 
-#include <pthread.h>
-
 static const char *way_out_of_value(const request *r, double value) {
     if (r->call.logits)
         return "logits cannot be NaN or +inf (to ban a token, use -inf)";
@@ -62,26 +60,9 @@ bool tdpy_check_faults(const request *r, const td_fault *faults, int64_t first, 
     return true;
 }
 
-/* Kernels write it and the host polls it, so neither waits for the other. */
-static int32_t *flag;
-
-/* Pinned memory is not mapped in a forked child. */
-static void forget_flag(void) {
-    flag = NULL;
-}
-
-bool tdpy_bad_rows_init(void) {
-    return !pthread_atfork(NULL, NULL, forget_flag) || PyErr_NoMemory();
-}
-
-int32_t *tdpy_bad_row_flag(void) {
-    return flag || tdpy_cuda_ok(td_runtime_flag(&flag)) ? flag : NULL;
-}
-
 bool tdpy_warn_of_bad_rows(void) {
-    if (!flag || !__atomic_load_n(flag, __ATOMIC_RELAXED))
+    if (!tdpy_take_unchecked_flags())
         return true;
-    __atomic_store_n(flag, 0, __ATOMIC_RELAXED);
     return tdpy_warn(
         "BadRowWarning",
         "an earlier call on a GPU met a bad row (NaN, +inf, a negative probability, no "

@@ -34,6 +34,7 @@ typedef struct run_options {
     int threads;
     bool always_share; /* use the threads however small the batch */
     bool cpu_only;     /* send device arrays through the host */
+    bool no_pools;     /* run as on a GPU without memory pools */
     uint32_t routes;
 } run_options;
 
@@ -48,8 +49,8 @@ __attribute__((cold)) bool tdpy_fail(PyObject *type, const char *format, ...);
 bool tdpy_cuda_ok(td_runtime_error error);
 bool tdpy_status_ok(td_status status);
 
-/* Undoes td_runtime_switch, whether or not the work between was `ok`. True if both were. */
-bool tdpy_leave_device(int previous, int current, bool ok);
+/* Ends a visit, whether or not the work in it was `ok`. True if both were. */
+bool tdpy_leave_device(const td_visit *visit, bool ok);
 
 /* A piece of a message. It is returned by value, so `.text` lasts to the end of the statement. */
 typedef struct phrase {
@@ -74,6 +75,7 @@ typedef enum helper {
     HELPER_GATE,
     HELPER_LIBRARIES,
     HELPER_RESULTS,
+    HELPER_SCRATCH,
     HELPER_TORCH_SEED,
     HELPER_NUMPY
 } helper;

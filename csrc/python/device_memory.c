@@ -12,16 +12,16 @@
 typedef struct block {
     atomic_int owners;
     int device;
-    void *data;
+    td_allocation memory;
 } block;
 
 static void let_go(block *b) {
     if (atomic_fetch_sub(&b->owners, 1) > 1)
         return;
-    int previous, ours;
-    if (b->data && !td_runtime_switch(b->device, &previous)) {
-        td_runtime_free(b->data, DEFAULT_STREAM);
-        td_runtime_switch(previous, &ours);
+    td_visit visit;
+    if (b->memory.data && !td_runtime_enter(b->device, &visit)) {
+        td_runtime_free(b->memory, DEFAULT_STREAM);
+        td_runtime_leave(&visit);
     }
     free(b);
 }
@@ -43,51 +43,55 @@ static bool fill_block(block *b, size_t bytes, void *stream) {
         return tdpy_fail(PyExc_ValueError,
                          "under graph capture, tokendraw cannot allocate results "
                          "for this kind of array; pass out=, or use torch or CuPy");
-    return tdpy_cuda_ok(td_runtime_allocate(b->device, TD_MAX(bytes, 1), stream, &b->data)) &&
+    return tdpy_cuda_ok(td_runtime_allocate(b->device, TD_MAX(bytes, 1), stream,
+                                            !tdpy_options.no_pools, &b->memory)) &&
            (stream == DEFAULT_STREAM || tdpy_cuda_ok(td_runtime_order(stream, DEFAULT_STREAM)));
 }
 
 static PyObject *allocate(PyObject *Py_UNUSED(module), PyObject *args) {
     Py_ssize_t bytes;
-    int device, previous;
+    int device;
+    td_visit visit;
     long long stream;
     if (!PyArg_ParseTuple(args, "niL", &bytes, &device, &stream))
         return NULL;
     block *b = malloc(sizeof *b);
     if (!b)
         return PyErr_NoMemory();
-    *b = (block){1, device, NULL};
-    bool ok = tdpy_cuda_ok(td_runtime_switch(device, &previous)) &&
-              tdpy_leave_device(previous, device,
-                                fill_block(b, (size_t)bytes, tdpy_stream_from_handle(stream)));
+    *b = (block){1, device, {NULL, 0}};
+    bool ok =
+        tdpy_cuda_ok(td_runtime_enter(device, &visit)) &&
+        tdpy_leave_device(&visit, fill_block(b, (size_t)bytes, tdpy_stream_from_handle(stream)));
     PyObject *capsule = ok ? PyCapsule_New(b, BLOCK_CAPSULE, destroy_block_capsule) : NULL;
     if (capsule)
-        return Py_BuildValue("(NK)", capsule, (unsigned long long)(uintptr_t)b->data);
+        return Py_BuildValue("(NK)", capsule, (unsigned long long)(uintptr_t)b->memory.data);
     let_go(b);
     return NULL;
 }
 
 static PyObject *order(PyObject *Py_UNUSED(module), PyObject *args) {
-    int device, previous;
+    int device;
+    td_visit visit;
     long long earlier, later;
     if (!PyArg_ParseTuple(args, "iLL", &device, &earlier, &later) ||
-        !tdpy_cuda_ok(td_runtime_switch(device, &previous)))
+        !tdpy_cuda_ok(td_runtime_enter(device, &visit)))
         return NULL;
     td_runtime_error error =
         td_runtime_order(tdpy_stream_from_handle(earlier), tdpy_stream_from_handle(later));
-    return tdpy_leave_device(previous, device, tdpy_cuda_ok(error)) ? Py_NewRef(Py_None) : NULL;
+    return tdpy_leave_device(&visit, tdpy_cuda_ok(error)) ? Py_NewRef(Py_None) : NULL;
 }
 
 static PyObject *copy(PyObject *Py_UNUSED(module), PyObject *args) {
-    int device, previous;
+    int device;
+    td_visit visit;
     unsigned long long to, from;
     Py_ssize_t bytes;
     if (!PyArg_ParseTuple(args, "iKKn", &device, &to, &from, &bytes) ||
-        !tdpy_cuda_ok(td_runtime_switch(device, &previous)))
+        !tdpy_cuda_ok(td_runtime_enter(device, &visit)))
         return NULL;
     bool ok = tdpy_copy_and_wait((void *)(uintptr_t)to, (void *)(uintptr_t)from, (size_t)bytes,
                                  DEFAULT_STREAM);
-    return tdpy_leave_device(previous, device, ok) ? Py_NewRef(Py_None) : NULL;
+    return tdpy_leave_device(&visit, ok) ? Py_NewRef(Py_None) : NULL;
 }
 
 /* DLPack export */
@@ -124,7 +128,7 @@ static void destroy_export_capsule(PyObject *capsule) {
 static void fill_export(export *e, block *b) {
     operand *layout = &e->layout;
     layout->device = b->device;
-    layout->data = b->data;
+    layout->data = b->memory.data;
     dl_tensor tensor = tdpy_dlpack_of(layout);
     tensor.strides = layout->strides;
     for (int axis = 0; axis < layout->ndim; axis++)

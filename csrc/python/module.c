@@ -71,17 +71,18 @@ static PyObject *configure(PyObject *Py_UNUSED(module), PyObject *args) {
 }
 
 static PyObject *force(PyObject *Py_UNUSED(module), PyObject *args, PyObject *keywords) {
-    static char *names[] = {"cpu", "threads", "exact", "clusters", NULL};
+    static char *names[] = {"cpu", "threads", "exact", "clusters", "pools", NULL};
     run_options options = configured;
     const char *cpu = NULL;
     PyObject *threads = Py_None;
-    int exact = false, clusters = true;
-    if (!PyArg_ParseTupleAndKeywords(args, keywords, "|zOpp", names, &cpu, &threads, &exact,
-                                     &clusters) ||
+    int exact = false, clusters = true, pools = true;
+    if (!PyArg_ParseTupleAndKeywords(args, keywords, "|zOppp", names, &cpu, &threads, &exact,
+                                     &clusters, &pools) ||
         !find_isa(cpu, &options.isa) ||
         (threads != Py_None && !PyArg_Parse(threads, "i", &options.threads)))
         return NULL;
     options.always_share = threads != Py_None;
+    options.no_pools = !pools;
     options.routes = (exact ? TD_ROUTE_EXACT : 0) | (clusters ? 0 : TD_ROUTE_NO_CLUSTERS);
     tdpy_options = options;
     return Py_NewRef(Py_None);
@@ -141,7 +142,7 @@ static PyMethodDef methods[] = {
      "(function, args, kwargs): calls it in the default floating-point mode"},
     {"_configure", configure, METH_VARARGS, "(cpu, threads, cpu_only): sets the defaults"},
     {"_force", METHOD(force), METH_VARARGS | METH_KEYWORDS,
-     "_force(cpu=None, threads=None, exact=False, clusters=True)\n--\n\n"
+     "_force(cpu=None, threads=None, exact=False, clusters=True, pools=True)\n--\n\n"
      "Sends later calls down one route, for tests. With no arguments, restores the defaults."},
     {"_state", state, METH_NOARGS, "The part of info() that needs no GPU."},
     {"_devices", devices, METH_NOARGS, "The CUDA devices, or None."},

@@ -18,14 +18,21 @@ td_runtime_error td_runtime_last_error(void) {
 MISSING(td_runtime_device_count(int *count))
 MISSING(td_runtime_describe(int device, td_device_facts *facts))
 MISSING(td_runtime_locate(const void *pointer, int *device))
-MISSING(td_runtime_switch(int device, int *previous))
+MISSING(td_runtime_enter(int device, td_visit *visit))
+MISSING(td_runtime_leave(const td_visit *visit))
 MISSING(td_runtime_is_capturing(void *stream, bool *capturing))
-MISSING(td_runtime_allocate(int device, size_t bytes, void *stream, void **memory))
-MISSING(td_runtime_free(void *memory, void *stream))
+MISSING(td_runtime_allocate(int device, size_t bytes, void *stream, bool pools,
+                            td_allocation *memory))
+MISSING(td_runtime_free(td_allocation memory, void *stream))
 MISSING(td_runtime_copy(void *to, const void *from, size_t bytes, void *stream))
 MISSING(td_runtime_synchronize(void *stream))
 MISSING(td_runtime_order(void *earlier, void *later))
-MISSING(td_runtime_flag(int32_t **flag))
+MISSING(td_runtime_is_idle(void *stream, bool *idle))
+MISSING(td_runtime_map(void *memory, size_t bytes, void **on_device))
+
+uint64_t td_runtime_context(void) {
+    return 0;
+}
 
 td_status td_cuda_workspace(const td_call *call, size_t *bytes) {
     return TD_CUDA_FAILED;

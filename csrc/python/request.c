@@ -8,7 +8,7 @@ static td_call default_call;
 bool tdpy_request_init(void) {
     default_call = td_defaults();
     default_call.lane.value = 0;
-    return tdpy_keywords_init() && tdpy_seeds_init() && tdpy_bad_rows_init() && tdpy_signals_init();
+    return tdpy_keywords_init() && tdpy_seeds_init() && tdpy_flags_init() && tdpy_signals_init();
 }
 
 static void start(request *r, const signature *function) {

@@ -166,15 +166,42 @@ bool tdpy_measure_parts(request *r, int64_t part_rows,
 
 /* bad_rows.c */
 
-bool tdpy_bad_rows_init(void);
 bool tdpy_refuse_row(const request *r, int64_t row, const td_fault *fault);
 
 /* Raises for the first bad row among `count`, whose faults start with that of row `first`. */
 bool tdpy_check_faults(const request *r, const td_fault *faults, int64_t first, int64_t count);
 
-/* Where a device call reports a bad row, for a later call to warn of. */
-int32_t *tdpy_bad_row_flag(void);
 bool tdpy_warn_of_bad_rows(void);
+
+/* flags.c: where device calls report that they met a bad row */
+
+typedef struct bad_row_flags {
+    int32_t unchecked; /* for a later call to warn of */
+    int32_t checked;   /* for the main thread, which is waiting to know */
+} bad_row_flags;
+
+bool tdpy_flags_init(void);
+
+/* Those of the current context. *on_device is NULL if kernels cannot reach them. */
+bool tdpy_find_flags(bad_row_flags **on_host, bad_row_flags **on_device);
+
+/* Each tells whether a flag was set, and clears it. Neither fails or calls CUDA. */
+bool tdpy_take_flag(int32_t *flag);
+bool tdpy_take_unchecked_flags(void);
+
+/* scratch.c */
+
+/* Starts as zeros. At most one of the last three holds the memory. */
+typedef struct device_scratch {
+    char *data;
+    dl_versioned *managed;
+    PyObject *holder;
+    td_allocation own;
+} device_scratch;
+
+/* In the order of the call's stream. What was asked for is returned, even if it was not given. */
+bool tdpy_take_device_scratch(const request *r, size_t bytes, device_scratch *s);
+bool tdpy_return_device_scratch(const request *r, device_scratch *s, bool ok);
 
 /* run_host.c, run_device.c, staging.c: each needs at least one row, but tdpy_run_on_device */
 
@@ -183,11 +210,14 @@ bool tdpy_run_on_host(request *r, bool raise_for_bad_rows);
 /* Makes the results too, since that needs the device to be current. */
 bool tdpy_run_on_device(request *r);
 
-/* Moves host operands into *memory, on the device, which the caller frees if it is not NULL. */
-bool tdpy_upload_operands(request *r, void **memory);
+/* Moves host operands to the device, into scratch that the caller returns. */
+bool tdpy_upload_operands(request *r, device_scratch *memory);
 
 /* Runs a device call on the host, through copies. */
 bool tdpy_run_through_host(request *r);
+
+/* Waits for `stream` until a signal's handler raises. Needs tdpy_can_watch_signals(). */
+bool tdpy_await_stream(void *stream);
 
 /* Copies in the order of `stream`, and waits for it without the GIL. */
 bool tdpy_copy_and_wait(void *to, const void *from, size_t bytes, void *stream);

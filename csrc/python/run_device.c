@@ -2,6 +2,8 @@
  * what cuda/ sets up at first use. */
 #include "python/request.h"
 
+#include "python/signals.h"
+
 /* Graph capture */
 
 static bool is_in_device_memory(request *r, const td_integer *setting) {
@@ -95,18 +97,32 @@ static bool hold_back(const stream_set *others, void *stream) {
 
 /* The launch */
 
-/* Device memory that lasts for one call. Each is NULL unless it is needed. */
+/* Device memory that lasts for one call. Each is empty unless it is needed. */
 typedef struct temporaries {
-    void *operands, *workspace, *faults;
+    device_scratch operands, workspace, faults;
 } temporaries;
 
-static bool allocate(const request *r, size_t bytes, void **memory) {
-    return !bytes || tdpy_cuda_ok(td_runtime_allocate(r->device, bytes, r->stream, memory));
-}
-
-static bool release(const request *r, void *memory, bool ok) {
-    td_runtime_error error = memory ? td_runtime_free(memory, r->stream) : NULL;
-    return ok && tdpy_cuda_ok(error);
+static bool launch_parts(request *r, temporaries *t) {
+    int64_t part_rows = tdpy_plan_parts(r);
+    td_fault *faults = (td_fault *)t->faults.data;
+    if (part_rows == r->rows) { /* most calls need no workspace, and so are planned only once */
+        tdpy_select_part(r, 0);
+        r->call.faults = faults;
+        td_status status = td_cuda_run(&r->call, NULL, 0, r->stream);
+        if (status != TD_SMALL_WORKSPACE)
+            return tdpy_status_ok(status);
+    }
+    size_t bytes;
+    if (!tdpy_measure_parts(r, part_rows, td_cuda_workspace, &bytes) ||
+        !tdpy_take_device_scratch(r, bytes, &t->workspace))
+        return false;
+    for (int64_t row = 0; row < r->rows; row += part_rows) {
+        tdpy_select_part(r, row);
+        r->call.faults = faults ? faults + row : NULL;
+        if (!tdpy_status_ok(td_cuda_run(&r->call, t->workspace.data, bytes, r->stream)))
+            return false;
+    }
+    return true;
 }
 
 static bool fetch_and_check_faults(const request *r, const void *device_faults) {
@@ -119,32 +135,43 @@ static bool fetch_and_check_faults(const request *r, const void *device_faults) 
     return ok;
 }
 
-static bool launch_parts(request *r, temporaries *t) {
-    int64_t part_rows = tdpy_plan_parts(r);
-    size_t bytes, fault_bytes = r->check == CHECK_ALWAYS ? (size_t)r->rows * sizeof(td_fault) : 0;
-    if (!tdpy_measure_parts(r, part_rows, td_cuda_workspace, &bytes) ||
-        !allocate(r, bytes, &t->workspace) || !allocate(r, fault_bytes, &t->faults))
+/* A wait that can be interrupted cannot have the copy of the faults queued behind the kernel. So
+ * that it takes no longer, a flag tells whether there is anything to copy. */
+static bool launch_and_check(request *r, temporaries *t, const stream_set *others) {
+    bad_row_flags *on_host = NULL, *on_device = NULL;
+    if (!tdpy_take_device_scratch(r, (size_t)r->rows * sizeof(td_fault), &t->faults) ||
+        (tdpy_can_watch_signals() && !tdpy_find_flags(&on_host, &on_device)))
         return false;
-    for (int64_t row = 0; row < r->rows; row += part_rows) {
-        tdpy_select_part(r, row);
-        r->call.faults = t->faults ? (td_fault *)t->faults + row : NULL;
-        if (!tdpy_status_ok(td_cuda_run(&r->call, t->workspace, bytes, r->stream)))
-            return false;
+    r->call.any_bad = on_device ? &on_device->checked : NULL;
+    if (!launch_parts(r, t))
+        return false;
+    if (on_host && !tdpy_await_stream(r->stream)) {
+        /* The kernel is still to run, and results of our own are freed on the default stream. */
+        (void)td_runtime_order(r->stream, DEFAULT_STREAM);
+        for (int i = 0; i < others->count; i++)
+            (void)td_runtime_order(r->stream, others->streams[i]);
+        return false;
     }
-    return !t->faults || fetch_and_check_faults(r, t->faults);
+    return (on_device && !tdpy_take_flag(&on_host->checked)) ||
+           fetch_and_check_faults(r, t->faults.data);
 }
 
-static bool launch(request *r) {
-    if (r->check == CHECK_DEFAULT && !(r->call.any_bad = tdpy_bad_row_flag()))
-        return false;
+static bool launch(request *r, const stream_set *others) {
+    if (r->check == CHECK_DEFAULT) {
+        bad_row_flags *on_host, *on_device;
+        if (!tdpy_find_flags(&on_host, &on_device))
+            return false;
+        bad_row_flags *flags = tdpy_options.cpu_only ? on_host : on_device;
+        r->call.any_bad = flags ? &flags->unchecked : NULL;
+    }
     if (tdpy_options.cpu_only)
         return tdpy_run_through_host(r);
-    temporaries t = {NULL, NULL, NULL};
-    bool ok =
-        (!first_host_operand(r) || tdpy_upload_operands(r, &t.operands)) && launch_parts(r, &t);
-    ok = release(r, t.faults, ok);
-    ok = release(r, t.workspace, ok);
-    return release(r, t.operands, ok);
+    temporaries t = {0};
+    bool ok = (!first_host_operand(r) || tdpy_upload_operands(r, &t.operands)) &&
+              (r->check == CHECK_ALWAYS ? launch_and_check(r, &t, others) : launch_parts(r, &t));
+    ok = tdpy_return_device_scratch(r, &t.faults, ok);
+    ok = tdpy_return_device_scratch(r, &t.workspace, ok);
+    return tdpy_return_device_scratch(r, &t.operands, ok);
 }
 
 static bool run_on_current_device(request *r) {
@@ -152,11 +179,12 @@ static bool run_on_current_device(request *r) {
     if (!check_capture(r) || !tdpy_take_torch_noise(r) || !tdpy_check_ids(r) ||
         !find_other_streams(r, &others) || !tdpy_make_results(r))
         return false;
-    return !r->rows || (wait_for(&others, r->stream) && launch(r) && hold_back(&others, r->stream));
+    return !r->rows ||
+           (wait_for(&others, r->stream) && launch(r, &others) && hold_back(&others, r->stream));
 }
 
 bool tdpy_run_on_device(request *r) {
-    int previous;
-    return tdpy_cuda_ok(td_runtime_switch(r->device, &previous)) &&
-           tdpy_leave_device(previous, r->device, run_on_current_device(r));
+    td_visit visit;
+    return tdpy_cuda_ok(td_runtime_enter(r->device, &visit)) &&
+           tdpy_leave_device(&visit, run_on_current_device(r));
 }

@@ -1,7 +1,16 @@
 /* Moving operands to where a call runs. Each moves as its extent and keeps its strides. */
 #include "python/request.h"
 
+#include <time.h>
+
+#include "python/signals.h"
+
 #define ALIGNMENT 16 /* the kernels' widest load */
+#define BYTES_BETWEEN_SIGNALS ((size_t)128 << 20)
+
+/* A wait spins for so long, and then naps, which can make it end a hundredth late. */
+#define SPIN_NANOSECONDS 10000000
+#define NAP_NANOSECONDS 50000
 
 static size_t aligned(size_t bytes) {
     return (bytes + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
@@ -19,7 +28,20 @@ static size_t bytes_on(request *r, bool host) {
     return bytes;
 }
 
+bool tdpy_await_stream(void *stream) {
+    td_runtime_error error;
+    bool idle = false;
+    const int64_t spin_end = tdpy_nanoseconds() + SPIN_NANOSECONDS;
+    tdpy_start_watch(1);
+    while (!(error = td_runtime_is_idle(stream, &idle)) && !idle && !tdpy_must_stop())
+        if (tdpy_nanoseconds() > spin_end)
+            nanosleep(&(struct timespec){0, NAP_NANOSECONDS}, NULL);
+    return tdpy_end_watch() && tdpy_cuda_ok(error);
+}
+
 bool tdpy_copy_and_wait(void *to, const void *from, size_t bytes, void *stream) {
+    if (tdpy_can_watch_signals() && !tdpy_await_stream(stream))
+        return false;
     PyThreadState *thread = PyEval_SaveThread();
     td_runtime_error error = td_runtime_copy(to, from, bytes, stream);
     if (!error)
@@ -45,37 +67,51 @@ static bool close_gaps(request *r) {
 }
 
 /* Packs the host operands, and points each at where its copy will lie in `memory`. */
-static void pack(request *r, char *packed, char *memory) {
+static bool pack(request *r, char *packed, char *memory) {
     size_t offset = 0;
     for (EACH_OPERAND(op, r)) {
         extent all = extent_on(op, true);
         if (!all.bytes)
             continue;
-        memcpy(packed + offset, all.start, all.bytes);
+        for (size_t at = 0; at < all.bytes; at += BYTES_BETWEEN_SIGNALS) {
+            if (at && PyErr_CheckSignals() < 0)
+                return false;
+            memcpy(packed + offset + at, all.start + at,
+                   TD_MIN(all.bytes - at, BYTES_BETWEEN_SIGNALS));
+        }
         op->data = memory + offset + (op->data - all.start);
         op->device = r->device;
         offset += aligned(all.bytes);
     }
+    return true;
+}
+
+static bool upload(char *to, const char *from, size_t bytes, void *stream) {
+    td_runtime_error error = NULL;
+    for (size_t at = 0; !error && at < bytes; at += BYTES_BETWEEN_SIGNALS) {
+        if (at && PyErr_CheckSignals() < 0)
+            return false;
+        PyThreadState *thread = PyEval_SaveThread();
+        error =
+            td_runtime_copy(to + at, from + at, TD_MIN(bytes - at, BYTES_BETWEEN_SIGNALS), stream);
+        PyEval_RestoreThread(thread);
+    }
+    return tdpy_cuda_ok(error);
 }
 
 /* Through a pageable buffer of our own, because CUDA would read pinned memory only later, when the
  * caller may have refilled it. */
-bool tdpy_upload_operands(request *r, void **memory) {
+bool tdpy_upload_operands(request *r, device_scratch *memory) {
     if (!close_gaps(r))
         return false;
     size_t bytes = bytes_on(r, true);
     char *packed = calloc(bytes, 1);
     if (!packed)
         return PyErr_NoMemory();
-    td_runtime_error error = td_runtime_allocate(r->device, bytes, r->stream, memory);
-    if (!error) {
-        pack(r, packed, *memory);
-        PyThreadState *thread = PyEval_SaveThread();
-        error = td_runtime_copy(*memory, packed, bytes, r->stream);
-        PyEval_RestoreThread(thread);
-    }
+    bool ok = tdpy_take_device_scratch(r, bytes, memory) && pack(r, packed, memory->data) &&
+              upload(memory->data, packed, bytes, r->stream);
     free(packed);
-    return tdpy_cuda_ok(error);
+    return ok;
 }
 
 /* To the host and back */

@@ -15,8 +15,8 @@ bool tdpy_cuda_ok(td_runtime_error error) {
     return !error || tdpy_fail(PyExc_RuntimeError, "CUDA failed: %s", error);
 }
 
-bool tdpy_leave_device(int previous, int current, bool ok) {
-    td_runtime_error error = previous == current ? NULL : td_runtime_switch(previous, &current);
+bool tdpy_leave_device(const td_visit *visit, bool ok) {
+    td_runtime_error error = td_runtime_leave(visit);
     return ok && tdpy_cuda_ok(error);
 }
 
@@ -96,9 +96,13 @@ PyObject *tdpy_attribute(PyObject *object, const char *name) {
 
 PyObject *tdpy_helper(helper module, const char *name) {
     static const char *const names[] = {
-        [HELPER_CONVERT] = "tokendraw._convert",       [HELPER_GATE] = "tokendraw._gate",
-        [HELPER_LIBRARIES] = "tokendraw._libraries",   [HELPER_RESULTS] = "tokendraw._results",
-        [HELPER_TORCH_SEED] = "tokendraw._torch_seed", [HELPER_NUMPY] = "numpy",
+        [HELPER_CONVERT] = "tokendraw._convert",
+        [HELPER_GATE] = "tokendraw._gate",
+        [HELPER_LIBRARIES] = "tokendraw._libraries",
+        [HELPER_RESULTS] = "tokendraw._results",
+        [HELPER_SCRATCH] = "tokendraw._scratch",
+        [HELPER_TORCH_SEED] = "tokendraw._torch_seed",
+        [HELPER_NUMPY] = "numpy",
     };
     static PyObject *modules[COUNT_OF(names)];
     if (!modules[module]) {
