@@ -114,3 +114,17 @@ def test_in_a_callback_from_xla(jax):
 
     result = jax.ShapeDtypeStruct((), np.int32)
     assert jax.jit(lambda probs: jax.pure_callback(support, result, probs))(TINY) == 3
+
+
+def test_a_shard_in_a_process_of_its_own(torch, tmp_path):
+    run_python(f"""
+        import torch, tokendraw.distributed
+        from float_modes import MODES, calling_in
+        store = "file://{tmp_path}/store"
+        torch.distributed.init_process_group("gloo", store, rank=0, world_size=1)
+        row = torch.tensor([1e-45, 4e-45, 3e-45])
+        for mode in MODES:
+            draw = calling_in(mode, tokendraw.distributed.sample_logits)
+            assert draw(row, 0, top_p=0.5, bias=row, logprobs=3).top_ids.tolist() == [1, 2, -1]
+        torch.distributed.destroy_process_group()
+    """)
