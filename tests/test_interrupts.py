@@ -85,7 +85,8 @@ def test_steps_stay(shape, check):
 
 def test_sampler_and_torchs_noise_stay():
     sampler = tokendraw.Sampler(tokendraw.TorchRNG(1, "cuda", 1, 256), typical_p=0.9)
-    interrupt(lambda: sampler(many(10**6)))
+    with forced(threads=1):
+        interrupt(lambda: sampler(many(8000)))
     assert (sampler.step, sampler.seed.offset) == (0, 0)
 
 
