@@ -8,8 +8,8 @@
 
 #define MAX_DEVICES 64
 
-/* Freed memory that a pool keeps: the least that it takes from an H100's driver. At the default of
- * 0, each synchronisation would return it, and the next call would pay to map it again. */
+/* Freed memory that a pool keeps: as much as one small allocation takes on an H200. At the default
+ * of 0, each synchronisation would return it, and the next call would pay to map it again. */
 #define POOL_KEEPS_BYTES (UINT64_C(32) << 20)
 
 #define DRIVER_BUFFER_ID 7 /* CU_POINTER_ATTRIBUTE_BUFFER_ID */

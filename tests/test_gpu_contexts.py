@@ -104,10 +104,12 @@ def test_contexts_that_are_not_primary():
 def close_numba_between_calls():
     from numba import cuda
 
-    for _ in range(3):
-        tokens = tokendraw.sample_logits(cuda.to_device(LOGITS), **SETTINGS).copy_to_host()
-        cuda.close()
-        assert tokens.tolist() == tokendraw.sample_logits(LOGITS, **SETTINGS).tolist()
+    tokens = tokendraw.sample_logits(cuda.to_device(LOGITS), **SETTINGS).copy_to_host()
+    cuda.close()
+    assert tokens.tolist() == tokendraw.sample_logits(LOGITS, **SETTINGS).tolist()
+    # Numba itself does not bring the context back.
+    driver("cuCtxSetCurrent", handle("cuDevicePrimaryCtxRetain", 0))
+    use_the_gpu()
 
 
 @pytest.mark.gpu
