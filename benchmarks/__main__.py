@@ -113,11 +113,11 @@ def measure_all(options: argparse.Namespace, plan: dict[str, list[Case]], checks
 def main() -> int:
     options = parse()
     os.environ["TOKENDRAW_THREADS"] = "1"  # read at import, which is why imports here come late
-    wanted = {name for pattern in options.sections or ["*"] for name in matching(SECTIONS, pattern)}
+    names = [name for pattern in options.sections or ["*"] for name in matching(SECTIONS, pattern)]
     plan = {
         name: cases
-        for name, section in SECTIONS.items()
-        if name in wanted and (cases := [x for x in section.cases if options.match.search(x.name)])
+        for name in names
+        if (cases := [x for x in SECTIONS[name].cases if options.match.search(x.name)])
     }
     if not plan:
         sys.exit(f"no case matches {options.match.pattern!r}; --list prints their names")

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from itertools import groupby
-from statistics import geometric_mean, median
+from statistics import geometric_mean
 
 from .results import OTHER, OURS, Result
 from .tables import line, number
@@ -22,14 +22,17 @@ def slower(result: Result) -> bool:
 
 
 def time_in_turn(timers: Mapping[str, Timer], result: Result, rounds: int = 1) -> None:
-    """Notes each one's median. While this build seems slower, further rounds are timed."""
+    """Notes each one's best, since noise only adds time.
+
+    While this build seems slower, further rounds are timed.
+    """
     times: dict[str, list[float]] = {name: [] for name in timers}
     for done in range(MOST_ROUNDS):
         if done >= rounds and not (OTHER in timers and slower(result)):
             break
         for name in reversed(times) if done % 2 else times:
             times[name].append(timers[name]())
-            result.microseconds[name] = 1e6 * median(times[name])
+            result.microseconds[name] = 1e6 * min(times[name])
 
 
 def summary(results: list[Result]) -> Iterator[str]:

@@ -80,7 +80,8 @@ class Bench:
             with build.active(case.clusters) as package:
                 return self.clock.time(jobs, [bound(package, self.arrays, x) for x in jobs], once)
 
-        time_in_turn({name: partial(timer, builds[name]) for name in answers}, result)
+        rounds = 1 if self.captured else len(builds)  # one slow round must not hide a loss
+        time_in_turn({name: partial(timer, builds[name]) for name in answers}, result, rounds)
         self.check(jobs, answers, result)
 
     def answer(self, job: Job, call: Call) -> Fields:

@@ -31,7 +31,7 @@ class Sampler:
         self.requests = self.starts[:-1]
         self.zeros = torch.zeros_like(self.requests)
         self.positions = self.zeros.long()
-        self.seeds = job.settings.get("seed", self.requests.long())
+        self.seeds = self.positions + job.settings.get("seed", self.requests)
         self.temperature = self.column("temperature", 1.0)
         self.top_p, self.min_p = self.column("top_p"), self.column("min_p")
         self.top_k = self.column("top_k")
@@ -45,10 +45,11 @@ class Sampler:
         self.biased = self.zeros + job.case.bias
 
     def column(self, name: str, default: float | None = None) -> Array:
+        """A new array, since Triton would compile anew for a slice that is not aligned."""
         value = self.settings.get(name, default)
-        if value is None or torch.is_tensor(value):
-            return value
-        return torch.full_like(self.requests, value, dtype=torch.float32)
+        if value is None:
+            return None
+        return torch.zeros_like(self.requests, dtype=torch.float32) + value
 
     def ban(self, logits: Array) -> None:
         batch, vocab = logits.shape
