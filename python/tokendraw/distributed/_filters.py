@@ -64,33 +64,33 @@ def _sigma(kept: Kept, n: torch.Tensor) -> None:
     count = kept.ranks.sum(near)
     mean = kept.ranks.sum(torch.where(near, kept.below, 0.0)) / count
     sd = (kept.ranks.sum(torch.where(near, (kept.below - mean) ** 2, 0.0)) / count).sqrt()
-    kept.cut("sigma", n > 0, (kept.below == 0) | (kept.below * SLACK <= n * sd))
+    kept.cut("top_n_sigma", n > 0, (kept.below == 0) | (kept.below * SLACK <= n * sd))
 
 
 def _top_k(kept: Kept, k: torch.Tensor) -> None:
-    kept.cut("top-k", k > 0, kept.up_to("top-k", kept.by_rank.reach(kept.mask, k)))
+    kept.cut("top_k", k > 0, kept.up_to("top_k", kept.by_rank.reach(kept.mask, k)))
 
 
 def _top_p(kept: Kept, p: torch.Tensor) -> None:
     w = kept.log_w.exp()
     whole = kept.candidates if kept.given.get("order") == "joint" else kept.mask
     z = kept.ranks.sum(torch.where(whole, w, 0.0))
-    kept.cut("top-p", p < 1, kept.up_to("top-p", kept.by_rank.reach(kept.only(w), p * SLACK * z)))
+    kept.cut("top_p", p < 1, kept.up_to("top_p", kept.by_rank.reach(kept.only(w), p * SLACK * z)))
 
 
 def _min_p(kept: Kept, p: torch.Tensor) -> None:
-    kept.cut("min-p", p > 0, kept.log_w.exp() >= p * SLACK)
+    kept.cut("min_p", p > 0, kept.log_w.exp() >= p * SLACK)
 
 
 def _epsilon(kept: Kept, epsilon: torch.Tensor) -> None:
     w, z = kept.weights()
-    kept.cut("epsilon", epsilon > 0, w / z >= epsilon * SLACK)
+    kept.cut("epsilon_cutoff", epsilon > 0, w / z >= epsilon * SLACK)
 
 
 def _eta(kept: Kept, eta: torch.Tensor) -> None:
     w, z = kept.weights()
     entropy = z.log() - kept.mean_log_w(w, z)
-    kept.cut("eta", eta > 0, w / z >= eta.minimum(eta.sqrt() * (-entropy).exp()) * SLACK)
+    kept.cut("eta_cutoff", eta > 0, w / z >= eta.minimum(eta.sqrt() * (-entropy).exp()) * SLACK)
 
 
 def _typical(kept: Kept, p: torch.Tensor) -> None:
@@ -126,24 +126,24 @@ def _xtc(kept: Kept, probability: torch.Tensor) -> None:
     kept.narrow(acts & (ranks.sum(kept.mask & stays) >= given.per_row("min_keep")), stays)
 
 
-RULES: dict[str, tuple[str, Callable[[Kept, torch.Tensor], None]]] = {
-    "sigma": ("top_n_sigma", _sigma),
-    "top-k": ("top_k", _top_k),
-    "top-p": ("top_p", _top_p),
-    "min-p": ("min_p", _min_p),
-    "typical": ("typical_p", _typical),
-    "epsilon": ("epsilon_cutoff", _epsilon),
-    "eta": ("eta_cutoff", _eta),
-    "xtc": ("xtc_probability", _xtc),
+RULES: dict[str, Callable[[Kept, torch.Tensor], None]] = {
+    "top_n_sigma": _sigma,
+    "top_k": _top_k,
+    "top_p": _top_p,
+    "min_p": _min_p,
+    "typical_p": _typical,
+    "epsilon_cutoff": _epsilon,
+    "eta_cutoff": _eta,
+    "xtc_probability": _xtc,
 }
 
 
 def apply_filters(own: Shard, given: Settings, ranks: Ranks) -> torch.Tensor:
     """The shard, with -inf for the tokens that are dropped. Greedy rows are left whole."""
-    rules = [RULES[name] for name in FILTERS[given.get("order")] if given.is_on(RULES[name][0])]
-    if not rules:
+    names = [name for name in FILTERS[given.get("order")] if given.is_on(name)]
+    if not names:
         return own.x
     kept = Kept(own, given, ranks)
-    for setting, rule in rules:
-        rule(kept, given.per_row(setting))
+    for name in names:
+        RULES[name](kept, given.per_row(name))
     return torch.where(kept.mask, own.x, -torch.inf)

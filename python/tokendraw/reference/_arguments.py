@@ -3,6 +3,7 @@
 import math
 import secrets
 from collections.abc import Callable, Collection, Mapping
+from dataclasses import fields
 from typing import Any
 
 import numpy as np
@@ -10,13 +11,12 @@ from numpy.typing import NDArray
 
 from .._gate import admit
 from ._filters import FILTERS, FILTERS_THAT_KEEP_TIES
-from ._rules import MAX_TOKENS, Integers, Row, Singles
+from ._rules import MAX_ITEMS, MAX_TOKENS, Edits, Filters, Integers, Row, Singles
 from ._torch_noise import Stream, TorchNoise
 
 Array = NDArray[Any]
 Shape = tuple[int, ...]
 
-MAX_ITEMS = 2**24
 MAX_STEP = 2**32 - 1
 INT64_MAX = 2**63 - 1
 
@@ -89,32 +89,18 @@ def choice(name: str, value: object, choices: Collection[str]) -> str:
     raise error(f"{name} is {value!r}; pass one of {', '.join(map(repr, choices))}")
 
 
-# The settings that are a scalar or one value for each row: what None means, and how to read one.
-SETTINGS: dict[str, tuple[float, Callable[[str, object], float]]] = {
-    "history_length": (MAX_ITEMS, whole),
-    "penalty_window": (0, whole),
-    "prompt_length": (0, whole),
-    "repetition_penalty": (1.0, positive),
-    "frequency_penalty": (0.0, finite),
-    "presence_penalty": (0.0, finite),
-    "dry_multiplier": (0.0, finite),
-    "dry_base": (1.75, positive),
-    "dry_allowed_length": (2, whole),
-    "dry_window": (0, whole),
-    "no_repeat_ngram_size": (0, whole),
-    "temperature": (1.0, finite),
-    "top_k": (0, whole),
-    "top_p": (1.0, real),
-    "min_p": (0.0, real),
-    "top_n_sigma": (0.0, real),
-    "typical_p": (1.0, real),
-    "epsilon_cutoff": (0.0, real),
-    "eta_cutoff": (0.0, real),
-    "xtc_probability": (0.0, real),
-    "xtc_threshold": (0.1, real),
-    "min_keep": (1, within(1)),
-    "step": (0, within(0, MAX_STEP)),
+# The settings that do not take every number of their type.
+LIMITED: dict[str, Callable[[str, object], float]] = {
+    **dict.fromkeys(("temperature", "frequency_penalty", "presence_penalty"), finite),
+    **dict.fromkeys(("repetition_penalty", "dry_base"), positive),
+    "dry_multiplier": finite,
+    "min_keep": within(1),
 }
+# The settings that are a scalar or one value for each row: what None means, and how to read one.
+SETTINGS: dict[str, tuple[Any, Callable[[str, object], float]]] = {
+    field.name: (field.default, LIMITED.get(field.name, whole if field.type is int else real))
+    for field in (*fields(Edits), *fields(Filters))
+} | {"step": (0, within(0, MAX_STEP))}
 
 
 # Arrays

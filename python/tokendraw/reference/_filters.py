@@ -10,18 +10,16 @@ from ._rules import SLACK, XTC_COIN, Doubles, Integers, Row, Singles, coin, log_
 TYPICAL_MARGIN = 2.0**-20
 SIGMA_DEPTH = 2.0**13
 
-LAST = ("epsilon", "eta", "xtc")
+# Each filter goes by the name of the setting that switches it on.
+FIRST = ("top_n_sigma",)
+LAST = ("epsilon_cutoff", "eta_cutoff", "xtc_probability")
 FILTERS = {
-    "k-then-p": ("sigma", "top-k", "top-p", "min-p", "typical", *LAST),
-    "joint": ("sigma", "top-k", "top-p", "min-p", "typical", *LAST),
-    "min-p-first": ("sigma", "min-p", "top-k", "top-p", "typical", *LAST),
-    "temperature-last": ("sigma", "top-k", "typical", "top-p", "min-p", *LAST),
+    "k-then-p": (*FIRST, "top_k", "top_p", "min_p", "typical_p", *LAST),
+    "joint": (*FIRST, "top_k", "top_p", "min_p", "typical_p", *LAST),
+    "min-p-first": (*FIRST, "min_p", "top_k", "top_p", "typical_p", *LAST),
+    "temperature-last": (*FIRST, "top_k", "typical_p", "top_p", "min_p", *LAST),
 }
-FILTERS_THAT_KEEP_TIES = {
-    "lowest-id": (),
-    "keep": ("sigma", "top-k", "top-p", "min-p", "epsilon", "eta"),
-    "transformers": ("top-k",),
-}
+FILTERS_THAT_KEEP_TIES = {"lowest-id": (), "keep": FILTERS["joint"], "transformers": ("top_k",)}
 
 
 @dataclass(frozen=True)
@@ -72,9 +70,9 @@ def keep(row: Row, x: Singles, candidates: Integers) -> Integers:
 
     kept = everything = Kept(row, x, candidates)
     for name in FILTERS[row.order]:
-        if name == "typical":
+        if name == "typical_p":
             kept = typical(row, kept)
-        elif name == "xtc":
+        elif name == "xtc_probability":
             kept = xtc(row, kept)
         elif (m := passing(name, row, kept, everything)) is not None:
             m = min(max(m, row.min_keep), len(kept.columns))
@@ -86,21 +84,21 @@ def keep(row: Row, x: Singles, candidates: Integers) -> Integers:
 
 def passing(name: str, row: Row, kept: Kept, everything: Kept) -> int | None:
     """m, for a filter that keeps the first tokens in rank; None if the filter is off."""
-    if name == "top-k" and row.top_k > 0:
+    if name == "top_k" and row.top_k > 0:
         return row.top_k
-    if name == "sigma" and row.top_n_sigma > 0:
+    if name == "top_n_sigma" and row.top_n_sigma > 0:
         x = log_weights(row, kept.values, 1.0)
         below = x[0] - x
         sd = below[below <= SIGMA_DEPTH].std()
         passes = (below == 0) | (below * SLACK <= row.top_n_sigma * sd)
-    elif name == "top-p" and row.top_p < 1:
+    elif name == "top_p" and row.top_p < 1:
         z = (everything if row.order == "joint" else kept).w.sum()
         passes = weight_before(kept.w) < row.top_p * SLACK * z
-    elif name == "min-p" and row.min_p > 0:
+    elif name == "min_p" and row.min_p > 0:
         passes = kept.w >= row.min_p * SLACK * kept.w[0]
-    elif name == "epsilon" and row.epsilon_cutoff > 0:
+    elif name == "epsilon_cutoff" and row.epsilon_cutoff > 0:
         passes = kept.p >= row.epsilon_cutoff * SLACK
-    elif name == "eta" and (eta := row.eta_cutoff) > 0:
+    elif name == "eta_cutoff" and (eta := row.eta_cutoff) > 0:
         passes = kept.p >= min(eta, np.sqrt(eta) * np.exp(-kept.entropy)) * SLACK
     else:
         return None

@@ -1,179 +1,93 @@
 """The signatures of the functions. Each hands all its arguments on by name."""
 
-from collections.abc import Mapping, Sequence
-from inspect import signature
-from typing import Any, TypeAlias
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
+from inspect import Parameter, signature
+from typing import Any, TypeAlias, TypeVar, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from .._results import Verified
 from ._batch import draw_rows, filter_rows
+from ._rules import Edits, Filters
 from ._torch_noise import Stream
 from ._verify import verify_sequences
 
 Setting: TypeAlias = ArrayLike | Sequence[Any] | None
 Seed: TypeAlias = Setting | np.random.Generator | Stream
-Tokens: TypeAlias = ArrayLike | Sequence[Any] | None
-Bias: TypeAlias = (
-    Mapping[Any, float]
-    | Sequence[Mapping[Any, float] | None]
-    | tuple[ArrayLike, ArrayLike]
-    | ArrayLike
-    | None
-)
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# The groups of keywords, with their defaults.
+EDIT = {
+    **asdict(Edits()),
+    **dict.fromkeys(("history", "history_length", "bias", "mask", "bitmask")),
+    "dry_breakers": (),
+}
+ANY = {
+    **asdict(Filters()),
+    "order": "k-then-p",
+    "ties": "lowest-id",
+    "vocab_offset": 0,
+    **dict.fromkeys(("ids", "count", "seed", "step", "lane", "check")),
+}
+DRAW = {"advance": False, "n": None, "logprobs": None, "logprobs_of": "kept", "force_drawn": False}
 
 
+def taking(keywords: dict[str, Any]) -> Callable[[Function], Function]:
+    """Puts these keywords in the place of a function's `**settings`."""
+
+    def decorate(function: Function) -> Function:
+        own = signature(function)
+        *named, _ = own.parameters.values()
+        named += [
+            Parameter(name, Parameter.KEYWORD_ONLY, default=default)
+            for name, default in keywords.items()
+            if name not in own.parameters
+        ]
+        whole = own.replace(parameters=named)
+
+        @functools.wraps(function)
+        def checked(*args: Any, **given: Any) -> Any:
+            for name in given.keys() - whole.parameters.keys():
+                raise TypeError(
+                    f"{function.__name__}() got an unexpected keyword argument {name!r}"
+                )
+            return function(*args, **given)
+
+        vars(checked)["__signature__"] = whole
+        return cast(Function, checked)
+
+    return decorate
+
+
+@taking(ANY | DRAW)
 def sample(
-    probs: ArrayLike,
-    top_k: Setting = 0,
-    top_p: Setting = 1.0,
-    seed: Seed = None,
-    *,
-    min_p: Setting = 0.0,
-    min_keep: Setting = 1,
-    order: str = "k-then-p",
-    ties: str = "lowest-id",
-    top_n_sigma: Setting = 0.0,
-    typical_p: Setting = 1.0,
-    epsilon_cutoff: Setting = 0.0,
-    eta_cutoff: Setting = 0.0,
-    xtc_probability: Setting = 0.0,
-    xtc_threshold: Setting = 0.1,
-    ids: Tokens = None,
-    count: Setting = None,
-    vocab_offset: int = 0,
-    step: Setting = None,
-    lane: Setting = None,
-    advance: bool = False,
-    n: int | None = None,
-    logprobs: int | None = None,
-    logprobs_of: str = "kept",
-    force_drawn: bool = False,
-    check: bool | None = None,
+    probs: ArrayLike, top_k: Setting = 0, top_p: Setting = 1.0, seed: Seed = None, **settings: Any
 ) -> Any:
     """As `tokendraw.sample`: int64 tokens from probabilities, or with `logprobs` a `Draw`."""
-    return draw_rows("probs", locals())
+    return draw_rows("probs", dict(settings, probs=probs, top_k=top_k, top_p=top_p, seed=seed))
 
 
-def sample_logits(
-    logits: ArrayLike,
-    *,
-    top_k: Setting = 0,
-    top_p: Setting = 1.0,
-    seed: Seed = None,
-    temperature: Setting = 1.0,
-    history: Tokens = None,
-    history_length: Setting = None,
-    repetition_penalty: Setting = 1.0,
-    frequency_penalty: Setting = 0.0,
-    presence_penalty: Setting = 0.0,
-    penalty_window: Setting = 0,
-    prompt_length: Setting = 0,
-    bias: Bias = None,
-    mask: ArrayLike | None = None,
-    bitmask: ArrayLike | None = None,
-    no_repeat_ngram_size: Setting = 0,
-    dry_multiplier: Setting = 0.0,
-    dry_base: Setting = 1.75,
-    dry_allowed_length: Setting = 2,
-    dry_window: Setting = 0,
-    dry_breakers: Tokens = (),
-    min_p: Setting = 0.0,
-    min_keep: Setting = 1,
-    order: str = "k-then-p",
-    ties: str = "lowest-id",
-    top_n_sigma: Setting = 0.0,
-    typical_p: Setting = 1.0,
-    epsilon_cutoff: Setting = 0.0,
-    eta_cutoff: Setting = 0.0,
-    xtc_probability: Setting = 0.0,
-    xtc_threshold: Setting = 0.1,
-    ids: Tokens = None,
-    count: Setting = None,
-    vocab_offset: int = 0,
-    step: Setting = None,
-    lane: Setting = None,
-    advance: bool = False,
-    n: int | None = None,
-    logprobs: int | None = None,
-    logprobs_of: str = "kept",
-    force_drawn: bool = False,
-    check: bool | None = None,
-) -> Any:
+@taking(EDIT | ANY | DRAW)
+def sample_logits(logits: ArrayLike, **settings: Any) -> Any:
     """As `tokendraw.sample_logits`: int64 tokens from logits, or with `logprobs` a `Draw`."""
-    return draw_rows("logits", locals())
+    return draw_rows("logits", dict(settings, logits=logits))
 
 
+@taking(ANY)
 def filter_probs(
-    probs: ArrayLike,
-    top_k: Setting = 0,
-    top_p: Setting = 1.0,
-    *,
-    min_p: Setting = 0.0,
-    min_keep: Setting = 1,
-    order: str = "k-then-p",
-    ties: str = "lowest-id",
-    top_n_sigma: Setting = 0.0,
-    typical_p: Setting = 1.0,
-    epsilon_cutoff: Setting = 0.0,
-    eta_cutoff: Setting = 0.0,
-    xtc_probability: Setting = 0.0,
-    xtc_threshold: Setting = 0.1,
-    ids: Tokens = None,
-    count: Setting = None,
-    vocab_offset: int = 0,
-    seed: Seed = None,
-    step: Setting = None,
-    lane: Setting = None,
-    check: bool | None = None,
+    probs: ArrayLike, top_k: Setting = 0, top_p: Setting = 1.0, **settings: Any
 ) -> NDArray[np.float32]:
     """As `tokendraw.filter_probs`: the kept probabilities renormalised, and 0 elsewhere."""
-    return filter_rows("probs", locals())
+    return filter_rows("probs", dict(settings, probs=probs, top_k=top_k, top_p=top_p))
 
 
-def filter_logits(
-    logits: ArrayLike,
-    *,
-    top_k: Setting = 0,
-    top_p: Setting = 1.0,
-    temperature: Setting = 1.0,
-    history: Tokens = None,
-    history_length: Setting = None,
-    repetition_penalty: Setting = 1.0,
-    frequency_penalty: Setting = 0.0,
-    presence_penalty: Setting = 0.0,
-    penalty_window: Setting = 0,
-    prompt_length: Setting = 0,
-    bias: Bias = None,
-    mask: ArrayLike | None = None,
-    bitmask: ArrayLike | None = None,
-    no_repeat_ngram_size: Setting = 0,
-    dry_multiplier: Setting = 0.0,
-    dry_base: Setting = 1.75,
-    dry_allowed_length: Setting = 2,
-    dry_window: Setting = 0,
-    dry_breakers: Tokens = (),
-    min_p: Setting = 0.0,
-    min_keep: Setting = 1,
-    order: str = "k-then-p",
-    ties: str = "lowest-id",
-    top_n_sigma: Setting = 0.0,
-    typical_p: Setting = 1.0,
-    epsilon_cutoff: Setting = 0.0,
-    eta_cutoff: Setting = 0.0,
-    xtc_probability: Setting = 0.0,
-    xtc_threshold: Setting = 0.1,
-    ids: Tokens = None,
-    count: Setting = None,
-    vocab_offset: int = 0,
-    seed: Seed = None,
-    step: Setting = None,
-    lane: Setting = None,
-    check: bool | None = None,
-) -> NDArray[np.float32]:
+@taking(EDIT | ANY)
+def filter_logits(logits: ArrayLike, **settings: Any) -> NDArray[np.float32]:
     """As `tokendraw.filter_logits`: the kept logits, edited and scaled, and -inf elsewhere."""
-    return filter_rows("logits", locals())
+    return filter_rows("logits", dict(settings, logits=logits))
 
 
 def verify(

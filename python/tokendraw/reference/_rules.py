@@ -17,6 +17,7 @@ Words = NDArray[np.uint64]
 GROUP = 64
 SLACK = 1 - 2.0**-20
 MAX_TOKENS = 2**31
+MAX_ITEMS = 2**24
 FLOAT32_MAX = float(np.finfo(np.float32).max)
 SCORES_AT_ONCE = 2**16  # bounds the memory that many draws from one row take
 
@@ -28,7 +29,41 @@ PLAIN_RACE, ACCEPTANCE, VERIFYING_RACE, XTC_COIN = 0, 2, 3, 5
 
 
 @dataclass(frozen=True, kw_only=True)
-class Row:
+class Edits:
+    """The edits' settings, each with its default. The functions take their keywords from here."""
+
+    temperature: float = 1.0
+    history_length: int = MAX_ITEMS
+    penalty_window: int = 0
+    prompt_length: int = 0
+    repetition_penalty: float = 1.0
+    frequency_penalty: float = 0.0
+    presence_penalty: float = 0.0
+    dry_multiplier: float = 0.0
+    dry_base: float = 1.75
+    dry_allowed_length: int = 2
+    dry_window: int = 0
+    no_repeat_ngram_size: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Filters:
+    """The same for the filters."""
+
+    top_k: int = 0
+    top_p: float = 1.0
+    min_p: float = 0.0
+    top_n_sigma: float = 0.0
+    typical_p: float = 1.0
+    epsilon_cutoff: float = 0.0
+    eta_cutoff: float = 0.0
+    xtc_probability: float = 0.0
+    xtc_threshold: float = 0.1
+    min_keep: int = 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class Row(Edits, Filters):
     """The columns in use of one row, and its settings. Reals are already rounded to float32."""
 
     values: Singles
@@ -38,32 +73,10 @@ class Row:
     dense_bias: Singles | None
     sparse_bias: list[tuple[int, float]]
     history: Integers
-    history_length: int
-    penalty_window: int
-    prompt_length: int
-    repetition_penalty: float
-    frequency_penalty: float
-    presence_penalty: float
-    dry_multiplier: float
-    dry_base: float
-    dry_allowed_length: int
-    dry_window: int
     dry_breakers: Integers
-    no_repeat_ngram_size: int
     mask: NDArray[np.bool_] | None
     bitmask: Integers | None
 
-    temperature: float
-    top_k: int
-    top_p: float
-    min_p: float
-    top_n_sigma: float
-    typical_p: float
-    epsilon_cutoff: float
-    eta_cutoff: float
-    xtc_probability: float
-    xtc_threshold: float
-    min_keep: int
     order: str
     ties: str
 
