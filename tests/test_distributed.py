@@ -261,7 +261,7 @@ def test_each_edit_and_filter_has_its_place(torch):
 
     placed = {*_settings.EDITS, *_settings.FILTERS, *_settings.LOGPROBS, *_settings.REFUSED}
     assert _settings.DEFAULTS.keys() - placed == {
-        *("logits", "vocab_offset", "temperature", "order", "ties"),
+        *("vocab_offset", "temperature", "order", "ties"),
         *("seed", "step", "lane", "advance", "n", "out", "check"),
     }
 

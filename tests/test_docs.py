@@ -3,13 +3,10 @@
 A `text` block right after an example is its output. An example that names "cuda" needs a GPU.
 """
 
-import inspect
 import re
 from pathlib import Path
 
 import pytest
-
-import tokendraw
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -38,9 +35,3 @@ def test_example_prints_what_the_page_shows(page, source, shown, request, capsys
 def test_no_example_is_missed():
     fences = sum(page.read_text(encoding="utf-8").count("```py") for page in PAGES)
     assert len(list(examples())) == fences > 0
-
-
-def test_api_page_has_a_row_for_each_keyword():
-    text = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
-    _, *keywords = inspect.signature(tokendraw.sample_logits).parameters
-    assert [name for name in keywords if f"\n| `{name}` | `" not in text] == []

@@ -188,5 +188,5 @@ def test_a_models_directory(tmp_path):
 
 def test_every_field_of_transformers_is_known():
     fields = pytest.importorskip("transformers").GenerationConfig().to_dict()
-    known = {"do_sample", *_keywords.defaults(), *reader.REFUSABLE, *reader.FOR_OTHER_SEARCHES}
+    known = {"do_sample", *_keywords.DEFAULTS, *reader.REFUSABLE, *reader.FOR_OTHER_SEARCHES}
     assert {name for name in fields if name[0] != "_"} <= known | reader.FOR_THE_LOOP

@@ -66,6 +66,9 @@ phrase tdpy_say_index(int ndim, const int64_t *shape, int64_t number);
 
 PyObject *tdpy_tuple(int length, const int64_t *values);
 
+/* Takes over the reference to `item`. After an error *list is NULL. */
+void tdpy_append(PyObject **list, PyObject *item);
+
 /* Unlike PyObject_GetAttrString, it leaves no new string in Python's cache at each call. */
 PyObject *tdpy_attribute(PyObject *object, const char *name);
 

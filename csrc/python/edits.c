@@ -59,39 +59,29 @@ static bool check_length(const operand *op, int64_t longest) {
                      op->name, (long long)op->shape[op->ndim - 1], __builtin_ctzll(longest));
 }
 
-static bool refuse_penalties(request *r) {
-    static const struct {
-        int setting;
-        keyword key;
-    } penalties[] = {
-        {TD_SETTING_repetition_penalty, KEY_repetition_penalty},
-        {TD_SETTING_frequency_penalty, KEY_frequency_penalty},
-        {TD_SETTING_presence_penalty, KEY_presence_penalty},
-        {TD_SETTING_no_repeat_ngram_size, KEY_no_repeat_ngram_size},
-        {TD_SETTING_dry_multiplier, KEY_dry_multiplier},
-    };
-    for (int i = 0; i < COUNT_OF(penalties); i++)
-        if (tdpy_setting_is_on(r, penalties[i].setting))
-            return tdpy_fail(
-                PyExc_ValueError,
-                "%s is on, but history is None; pass the tokens so far, or [] for none",
-                tdpy_keyword_name(penalties[i].key));
+static bool check_history(request *r) {
+    const char *on = r->input && !r->given[KEY_history] ? tdpy_first_on(r, TD_HISTORY_EDITS) : NULL;
+    return !on ||
+           tdpy_fail(PyExc_ValueError,
+                     "%s is on, but history is None; pass the tokens so far, or [] for none", on);
+}
+
+static bool read_token_list(request *r, keyword key, td_array *slot) {
+    operand *op = tdpy_add_token_ids(r, tdpy_keyword_name(key), r->given[key]);
+    return op && check_length(op, TD_MAX_ITEMS) && tdpy_bind_lists(r, op, slot);
+}
+
+/* Every edit and filter that takes integers takes them as lists of token ids. */
+static bool read_token_lists(request *r) {
+    td_call *call = &r->call;
+    td_extras *extras = &r->extras;
+#define X(name, owner, types, lengths, group, ...)                                     \
+    if ((types) == TD_INTEGERS && (group) & (EDIT | FILTER) && r->given[KEY_##name] && \
+        !read_token_list(r, KEY_##name, &owner->name))                                 \
+        return false;
+    TD_ARRAYS(X)
+#undef X
     return true;
-}
-
-static bool read_history(request *r) {
-    if (!r->given[KEY_history])
-        return !r->input || refuse_penalties(r);
-    operand *op = tdpy_add_token_ids(r, "history", r->given[KEY_history]);
-    return op && check_length(op, TD_MAX_ITEMS) && tdpy_bind_lists(r, op, &r->call.history);
-}
-
-static bool read_breakers(request *r) {
-    PyObject *object = r->given[KEY_dry_breakers];
-    if (!object)
-        return true;
-    operand *op = tdpy_add_token_ids(r, "dry_breakers", object);
-    return op && check_length(op, TD_MAX_ITEMS) && tdpy_bind_lists(r, op, &r->call.dry_breakers);
 }
 
 static bool read_sparse_bias(request *r, PyObject *pair) {
@@ -156,8 +146,8 @@ static bool read_bitmask(request *r) {
 }
 
 bool tdpy_read_edits(request *r) {
-    return !r->call.logits ||
-           (read_history(r) && read_breakers(r) && read_bias(r) && read_mask(r) && read_bitmask(r));
+    return check_history(r) && read_token_lists(r) && read_bias(r) && read_mask(r) &&
+           read_bitmask(r);
 }
 
 static int64_t columns_in_use(const request *r, const operand *counts, int64_t row) {

@@ -1,44 +1,105 @@
 #include "python/keywords.h"
 
-_Static_assert(KEY_COUNT <= 64, "tdpy_sort_arguments keeps a bit for each keyword");
+#include "core/plan/features.h"
 
-#define X(name, group) {#name, group},
-static const struct {
-    const char *name;
+typedef struct keyword_facts {
+    const char *name, *group_name;
     int group;
-} keywords[] = {KEYWORDS(X)};
-#undef X
+    const char *kind, *initial, *when;
+    td_feature feature;
+} keyword_facts;
 
-static PyObject *interned[KEY_COUNT];
+#define SETTING(name, kind, domain, initial, group, when, feature) \
+    {#name,                                                        \
+     #group,                                                       \
+     group,                                                        \
+     #kind,                                                        \
+     group == NOISE || (initial) >= TD_ALL ? "None" : #initial,    \
+     #when,                                                        \
+     TD_FEATURE_##feature},
+
+/* A caller gives these as `bias` and `draft_tokens`. */
+#define GOES_BY_ANOTHER_NAME(key) \
+    ((key) == KEY_bias_ids || (key) == KEY_bias_values || (key) == KEY_drafts)
+
+#define ARRAY(name, owner, types, lengths, group, feature)          \
+    {#name,                                                         \
+     #group,                                                        \
+     GOES_BY_ANOTHER_NAME(KEY_##name) ? 0 : group,                  \
+     "array",                                                       \
+     KEY_##name == KEY_dry_breakers ? "()" : "None",                \
+     TD_FEATURE_##feature == TD_FEATURE_NONE ? "NEVER" : "PRESENT", \
+     TD_FEATURE_##feature},
+
+#define OPTION(name, group, initial) \
+    {#name, #group, group, "option", initial, "NEVER", TD_FEATURE_NONE},
+
+static const keyword_facts keywords[] = {TD_SETTINGS(SETTING) TD_ARRAYS(ARRAY) OPTIONS(OPTION)};
+
+/* A hash table by the address of each interned name. */
+
+#define PLACE_BITS 8
+#define PLACES (1 << PLACE_BITS)
+_Static_assert(KEY_COUNT <= PLACES / 2, "raise PLACE_BITS, to keep the table half empty");
+
+static struct {
+    PyObject *name;
+    keyword key;
+} places[PLACES];
+
+/* Where the name is, or else an empty place. */
+static size_t place_of(const PyObject *name) {
+    size_t place = (uintptr_t)name * UINT64_C(0x9e3779b97f4a7c15) >> (64 - PLACE_BITS);
+    while (places[place].name && places[place].name != name)
+        place = (place + 1) % PLACES;
+    return place;
+}
 
 bool tdpy_keywords_init(void) {
-    for (int key = 0; key < KEY_COUNT; key++)
-        if (!(interned[key] = PyUnicode_InternFromString(keywords[key].name)))
+    for (keyword key = 0; key < KEY_COUNT; key++) {
+        PyObject *name = PyUnicode_InternFromString(keywords[key].name);
+        if (!name)
             return false;
+        const size_t place = place_of(name);
+        places[place].name = name;
+        places[place].key = key;
+    }
     return true;
+}
+
+/* KEY_COUNT if there is none such. Names written in source code are interned, like ours. */
+static keyword find_keyword(PyObject *name) {
+    const size_t place = place_of(name);
+    if (places[place].name)
+        return places[place].key;
+    keyword key = 0;
+    while (key < KEY_COUNT && PyUnicode_CompareWithASCIIString(name, keywords[key].name))
+        key++;
+    return key;
 }
 
 const char *tdpy_keyword_name(keyword key) {
     return keywords[key].name;
 }
 
-/* KEY_COUNT if there is none such. Names written in source code are interned, like ours. */
-static keyword find_keyword(PyObject *name) {
-    for (keyword key = 0; key < KEY_COUNT; key++)
-        if (name == interned[key])
-            return key;
-    keyword key = 0;
-    while (key < KEY_COUNT && PyUnicode_Compare(name, interned[key]))
-        key++;
-    return key;
+int tdpy_keyword_group(keyword key) {
+    return keywords[key].group;
+}
+
+phrase tdpy_say_default(keyword key) {
+    const keyword_facts *k = &keywords[key];
+    const bool lacks_point = !strcmp(k->kind, "real") && !strpbrk(k->initial, ".e");
+    phrase p;
+    snprintf(p.text, sizeof p.text, "%s%s", k->initial, lacks_point ? ".0" : "");
+    return p;
 }
 
 static bool refuse_keyword(const signature *function, PyObject *name, keyword key) {
     const char *hint = "";
     if (key != KEY_COUNT && function->groups & VERIFY && keywords[key].group & (SAMPLE | OUT))
         hint = "; it returns tokens and their count alone";
-    else if (key != KEY_COUNT && !(function->groups & LOGITS) &&
-             (keywords[key].group == LOGITS || key == KEY_logits))
+    else if (key != KEY_COUNT && !(function->groups & EDIT) &&
+             (keywords[key].group == EDIT || key == KEY_logits))
         hint = function->groups & DRAW ? "; it is for logits, so call sample_logits"
                                        : "; it is for logits, so call filter_logits";
     return tdpy_fail(PyExc_TypeError, "%s() got an unexpected keyword argument %R%s",
@@ -52,7 +113,7 @@ bool tdpy_sort_arguments(const signature *function, PyObject *const *args, Py_ss
                          "%s() takes at most %d positional argument(s), not %zd; name the others",
                          function->name, function->positional_count, positional);
     memset(given, 0, KEY_COUNT * sizeof *given);
-    uint64_t seen = 0;
+    bool seen[KEY_COUNT] = {false};
     Py_ssize_t total = positional + (names ? PyTuple_Size(names) : 0);
     for (Py_ssize_t i = 0; i < total; i++) {
         PyObject *name = i < positional ? NULL : PyTuple_GetItem(names, i - positional);
@@ -60,11 +121,24 @@ bool tdpy_sort_arguments(const signature *function, PyObject *const *args, Py_ss
         if (key == KEY_COUNT ||
             (key != function->input && !(keywords[key].group & (function->groups | ANY))))
             return refuse_keyword(function, name, key);
-        if (seen >> key & 1)
+        if (seen[key])
             return tdpy_fail(PyExc_TypeError, "%s() got multiple values for argument %R",
                              function->name, name);
-        seen |= UINT64_C(1) << key;
+        seen[key] = true;
         given[key] = args[i] == Py_None ? NULL : args[i];
     }
     return true;
+}
+
+PyObject *tdpy_list_keywords(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
+    PyObject *list = PyList_New(0);
+    for (keyword key = 0; list && key < KEY_COUNT; key++) {
+        const keyword_facts *k = &keywords[key];
+        if (k->group & ~VERIFY)
+            tdpy_append(&list, Py_BuildValue("(sssssN)", k->name, k->group_name, k->kind,
+                                             tdpy_say_default(key).text, k->when,
+                                             PyBool_FromLong(!!(TD_FEATURE_BIT(k->feature) &
+                                                                TD_HISTORY_EDITS))));
+    }
+    return list;
 }

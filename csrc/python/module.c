@@ -8,27 +8,31 @@
 /* The public functions. Reading their arguments rounds numbers, so it needs the default mode. */
 
 #define ENTRY(name, body, ...)                                                \
+    static const signature name##_signature = {__VA_ARGS__};                  \
     static PyObject *name(PyObject *Py_UNUSED(module), PyObject *const *args, \
                           Py_ssize_t positional, PyObject *names) {           \
-        static const signature function = {__VA_ARGS__};                      \
         td_float_mode mode;                                                   \
         td_enter_default_mode(&mode);                                         \
-        PyObject *result = body(&function, args, positional, names);          \
+        PyObject *result = body(&name##_signature, args, positional, names);  \
         td_restore_mode(&mode);                                               \
         return result;                                                        \
     }
 
 #define DRAWS (DRAW | SAMPLE | OUT)
 
-ENTRY(sample, tdpy_serve, "sample", DRAWS, KEY_probs, 4,
-      {KEY_probs, KEY_top_k, KEY_top_p, KEY_seed})
-ENTRY(sample_logits, tdpy_serve, "sample_logits", LOGITS | DRAWS, KEY_logits, 1, {KEY_logits})
-ENTRY(filter_probs, tdpy_serve, "filter_probs", OUT, KEY_probs, 3,
-      {KEY_probs, KEY_top_k, KEY_top_p})
-ENTRY(filter_logits, tdpy_serve, "filter_logits", LOGITS | OUT, KEY_logits, 1, {KEY_logits})
-ENTRY(verify, tdpy_serve, "verify", LOGITS | DRAW | VERIFY, KEY_target_logits, 3,
+/* X(name, groups, input, the number of positional arguments, those) */
+#define PUBLIC_FUNCTIONS(X)                                                     \
+    X(sample, DRAWS, KEY_probs, 4, {KEY_probs, KEY_top_k, KEY_top_p, KEY_seed}) \
+    X(sample_logits, EDIT | DRAWS, KEY_logits, 1, {KEY_logits})                 \
+    X(filter_probs, OUT, KEY_probs, 3, {KEY_probs, KEY_top_k, KEY_top_p})       \
+    X(filter_logits, EDIT | OUT, KEY_logits, 1, {KEY_logits})                   \
+    X(verify, EDIT | DRAW | VERIFY, KEY_target_logits, 3,                       \
       {KEY_draft_tokens, KEY_target_logits, KEY_draft_probs})
-ENTRY(check_settings, tdpy_check_only, "Sampler", LOGITS | DRAWS, KEY_logits, 0, {KEY_logits})
+
+#define X(name, ...) ENTRY(name, tdpy_serve, #name, __VA_ARGS__)
+PUBLIC_FUNCTIONS(X)
+#undef X
+ENTRY(check_settings, tdpy_check_only, "Sampler", EDIT | DRAWS, KEY_logits, 0, {KEY_logits})
 
 static PyObject *call_in_default_mode(PyObject *Py_UNUSED(module), PyObject *args) {
     PyObject *function, *positional, *keywords;
@@ -88,18 +92,11 @@ static PyObject *force(PyObject *Py_UNUSED(module), PyObject *args, PyObject *ke
     return Py_NewRef(Py_None);
 }
 
-/* Takes over the reference to `item`. After an error *list is NULL. */
-static void append(PyObject **list, PyObject *item) {
-    if (!item || PyList_Append(*list, item) < 0)
-        Py_CLEAR(*list);
-    Py_XDECREF(item);
-}
-
 static PyObject *state(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
     PyObject *available = PyList_New(0);
     for (td_isa each = TD_ISA_SCALAR; available && each <= TD_ISA_NEON; each++)
         if (td_isa_name(each))
-            append(&available, PyUnicode_FromString(td_isa_name(each)));
+            tdpy_append(&available, PyUnicode_FromString(td_isa_name(each)));
     return Py_BuildValue("{sssNsisO}", "cpu", td_isa_name(tdpy_options.isa), "cpu_available",
                          available, "threads", tdpy_options.threads, "cuda_built",
                          TD_WITH_CUDA ? Py_True : Py_False);
@@ -120,7 +117,7 @@ static PyObject *devices(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused
         return Py_NewRef(Py_None);
     PyObject *list = PyList_New(0);
     for (int device = 0; list && device < count; device++)
-        append(&list, describe_device(device));
+        tdpy_append(&list, describe_device(device));
     return list;
 }
 
@@ -130,11 +127,11 @@ static PyObject *devices(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused
 #define FASTCALL (METH_FASTCALL | METH_KEYWORDS)
 
 static PyMethodDef methods[] = {
-    {"sample", METHOD(sample), FASTCALL, sample_doc},
-    {"sample_logits", METHOD(sample_logits), FASTCALL, sample_logits_doc},
-    {"filter_probs", METHOD(filter_probs), FASTCALL, filter_probs_doc},
-    {"filter_logits", METHOD(filter_logits), FASTCALL, filter_logits_doc},
-    {"verify", METHOD(verify), FASTCALL, verify_doc},
+#define X(name, ...) {#name, METHOD(name), FASTCALL, NULL},
+    PUBLIC_FUNCTIONS(X)
+#undef X
+    /* The private functions */
+    {"_keywords", tdpy_list_keywords, METH_NOARGS, "The table of sample_logits' keywords."},
     {"_twist", tdpy_twist, METH_O, "Continues the MT19937 state at the start of a uint32 array."},
     {"_check_settings", METHOD(check_settings), FASTCALL,
      "Raises what sample_logits would for these keywords, whatever its input."},
@@ -149,6 +146,16 @@ static PyMethodDef methods[] = {
     {NULL, NULL, 0, NULL},
 };
 
+static bool write_docstrings(void) {
+#define X(name, ...) &name##_signature,
+    static const signature *const functions[] = {PUBLIC_FUNCTIONS(X)};
+#undef X
+    for (int i = 0; i < COUNT_OF(functions); i++)
+        if (!methods[i].ml_doc && !(methods[i].ml_doc = tdpy_write_docstring(functions[i])))
+            return false;
+    return true;
+}
+
 PyMODINIT_FUNC PyInit__native(void) {
     static PyModuleDef definition = {
         PyModuleDef_HEAD_INIT,
@@ -156,7 +163,7 @@ PyMODINIT_FUNC PyInit__native(void) {
         .m_size = -1,
         .m_methods = methods,
     };
-    if (_import_array() < 0 || !tdpy_request_init())
+    if (_import_array() < 0 || !tdpy_request_init() || !write_docstrings())
         return NULL;
     PyObject *module = PyModule_Create(&definition);
     if (module && PyModule_AddFunctions(module, tdpy_device_memory_methods) < 0)

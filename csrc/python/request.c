@@ -21,7 +21,7 @@ static void start(request *r, const signature *function) {
     r->stream_before = NULL;
     r->operand_count = 0;
     r->call = default_call;
-    r->call.logits = (function->groups & LOGITS) != 0;
+    r->call.logits = (function->groups & EDIT) != 0;
     r->call.isa = tdpy_options.isa;
     r->extras = (td_extras){.routes = tdpy_options.routes};
     r->call.extras = &r->extras;

@@ -5,9 +5,8 @@
 #include "python/keywords.h"
 #include "python/operand.h"
 
-/* Settings, then the input, seven edit arrays, ids, and six results or verify's four arrays.
- * torch's noise stands in for the seed. */
-#define MAX_OPERANDS (TD_SETTING_COUNT + 15)
+/* Each has a slot of its own, but torch's noise, which stands in for the seed. */
+#define MAX_OPERANDS (TD_SETTING_COUNT + TD_ARRAY_COUNT)
 
 typedef enum check_mode { CHECK_DEFAULT, CHECK_ALWAYS, CHECK_NEVER } check_mode;
 
@@ -112,6 +111,9 @@ bool tdpy_read_whole(request *r, keyword key, int64_t low, int64_t high, int64_t
 
 /* Whether a setting that is a switch may be on in some row. If not, it becomes a scalar. */
 bool tdpy_setting_is_on(request *r, int setting);
+
+/* The name of a setting that may be on and has one of these features, or NULL. */
+const char *tdpy_first_on(request *r, td_features features);
 
 /* Words a TD_CAUSE_SETTING fault as "top_k is 2.5; ...". */
 PyObject *tdpy_describe_refusal(const td_fault *fault);

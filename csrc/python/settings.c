@@ -5,12 +5,20 @@
 typedef struct setting_facts {
     keyword key;
     td_domain domain;
+    td_switch when;
+    td_feature feature;
     double initial;
     size_t offset, rows_offset; /* in td_call */
 } setting_facts;
 
-#define X(name, kind, domain, initial, ...) \
-    {KEY_##name, domain, (double)(initial), offsetof(td_call, name), offsetof(td_call, name.rows)},
+#define X(name, kind, domain, initial, group, when, feature) \
+    {KEY_##name,                                             \
+     domain,                                                 \
+     TD_ON_##when,                                           \
+     TD_FEATURE_##feature,                                   \
+     (double)(initial),                                      \
+     offsetof(td_call, name),                                \
+     offsetof(td_call, name.rows)},
 static const setting_facts settings[] = {TD_SETTINGS(X)};
 #undef X
 
@@ -238,9 +246,9 @@ bool tdpy_read_whole(request *r, keyword key, int64_t low, int64_t high, int64_t
                      tdpy_keyword_name(key), r->given[key], (long long)low, (long long)high);
 }
 
-/* Edits act with either sign, but the n-gram ban and XTC only above 0. */
+/* For the edits that read the history, and XTC. */
 static bool switches_on(const setting_facts *s, double value) {
-    return s->domain == TD_FINITE || s->domain == TD_POSITIVE ? value != s->initial : value > 0;
+    return s->when == TD_ON_ABOVE ? value > s->initial : value != s->initial;
 }
 
 bool tdpy_setting_is_on(request *r, int setting) {
@@ -260,6 +268,13 @@ bool tdpy_setting_is_on(request *r, int setting) {
     op->slot = NULL;
     op->data = NULL;
     return false;
+}
+
+const char *tdpy_first_on(request *r, td_features features) {
+    for (int setting = 0; setting < TD_SETTING_COUNT; setting++)
+        if (TD_FEATURE_BIT(settings[setting].feature) & features && tdpy_setting_is_on(r, setting))
+            return tdpy_keyword_name(settings[setting].key);
+    return NULL;
 }
 
 PyObject *tdpy_describe_refusal(const td_fault *fault) {

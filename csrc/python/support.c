@@ -87,6 +87,12 @@ PyObject *tdpy_tuple(int length, const int64_t *values) {
     return tuple;
 }
 
+void tdpy_append(PyObject **list, PyObject *item) {
+    if (!item || PyList_Append(*list, item) < 0)
+        Py_CLEAR(*list);
+    Py_XDECREF(item);
+}
+
 PyObject *tdpy_attribute(PyObject *object, const char *name) {
     PyObject *interned = PyUnicode_InternFromString(name);
     PyObject *value = interned ? PyObject_GetAttr(object, interned) : NULL;

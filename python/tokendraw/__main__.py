@@ -11,26 +11,22 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from . import __version__, _demo, sample, sample_logits
+from . import __version__, _demo, _keywords, sample, sample_logits
 
-SETTINGS: dict[str, tuple[type, str]] = {
-    "top_k": (int, "keep the K best tokens"),
-    "top_p": (float, "keep the fewest best tokens whose share reaches P"),
-    "min_p": (float, "keep the tokens with at least P times the best one's chance"),
-    "top_n_sigma": (float, "keep the logits within this many deviations of the best"),
-    "typical_p": (float, "keep the share P whose surprise is nearest the entropy"),
-    "epsilon_cutoff": (float, "drop the tokens whose chance is below this"),
-    "eta_cutoff": (float, "the same, with a threshold that falls as the entropy rises"),
-    "xtc_probability": (float, "how often XTC drops the likeliest tokens"),
-    "xtc_threshold": (float, "the chance from which XTC drops them (default 0.1)"),
-    "min_keep": (int, "no filter keeps fewer than this"),
-    "temperature": (float, "with --logits; 0 picks the best token"),
-    "order": (str, "k-then-p (default), joint, min-p-first or temperature-last"),
-    "ties": (str, "lowest-id (default), keep or transformers"),
-    "seed": (int, "repeats a draw; without it, each run differs"),
-    "step": (int, "another draw from the same seed"),
-    "n": (int, "draw this many tokens from each row"),
+HELP = {
+    "top_k": "keep the K best tokens",
+    "top_p": "keep the fewest best tokens whose share reaches P",
+    "min_p": "keep the tokens with at least P times the best one's chance",
+    "min_keep": "no filter keeps fewer than this",
+    "order": "k-then-p (default), joint, min-p-first or temperature-last",
+    "ties": "lowest-id (default), keep or transformers",
+    "temperature": "with --logits; 0 picks the best token",
+    "seed": "repeats a draw; without it, each run differs",
+    "step": "another draw from the same seed",
+    "n": "draw this many tokens from each row",
 }
+FILTERS = [name for name in _keywords.FILTERS if _keywords.TABLE[name].kind != "array"]
+SETTINGS = [*HELP, *(name for name in FILTERS if name not in HELP)]
 
 
 def make_parser() -> argparse.ArgumentParser:
@@ -46,7 +42,10 @@ def make_parser() -> argparse.ArgumentParser:
         help="a .npy array, (..., vocab); - is the standard input",
     )
     parser.add_argument("--logits", action="store_true", help="it holds logits, not probabilities")
-    for name, (kind, text) in SETTINGS.items():
+    for name in SETTINGS:
+        default = _keywords.DEFAULTS[name]
+        kind = int if default is None else type(default)
+        text = HELP.get(name, f"as the filter {name} in docs/api.md (default {default})")
         metavar = name[-1].upper() if name[-2:] in ("_k", "_p") else name.upper()
         parser.add_argument(f"--{name.replace('_', '-')}", type=kind, metavar=metavar, help=text)
     parser.add_argument("--version", action="version", version=f"tokendraw {__version__}")

@@ -22,6 +22,7 @@ NAMESAKES = ("stream", "logprobs")
 CUTOFFS = ("epsilon_cutoff", "eta_cutoff")  # which transformers leaves off from 1 up
 
 # Fields that change the token in other ways, with the value, besides None, that switches each off.
+# One that is a keyword of ours is followed all the same.
 UNFOLLOWED: dict[str, Any] = {
     "num_beams": 1,
     "num_beam_groups": 1,
@@ -65,11 +66,14 @@ FOR_THE_LOOP = {
 
 # Fields that act only beside another, with the values at which they ask for nothing.
 FOR_SAMPLING: dict[str, tuple[Any, ...]] = {
+    **{
+        keyword.name: (keyword.default,)
+        for keyword in _keywords.TABLE.values()
+        if keyword.group == "FILTER" and keyword.switch != "NEVER"
+    },
+    **dict.fromkeys(UNFOLLOWED_IF_SAMPLING, (1,)),
     "temperature": (0, 1),
     "top_k": (-1, 0, 1, 50),
-    **dict.fromkeys(("top_p", "typical_p", "top_h", "min_keep"), (1,)),
-    **dict.fromkeys(("min_p", "top_n_sigma", "epsilon_cutoff", "eta_cutoff"), (0,)),
-    "xtc_probability": (0,),
 }
 FOR_OTHER_SEARCHES = {
     "length_penalty": (1,),
@@ -119,7 +123,7 @@ def read(config: Any, overrides: dict[str, Any]) -> dict[str, Any]:
 
 
 def _is_ours(name: str, value: Any) -> bool:
-    return name in _keywords.defaults() and not (name in NAMESAKES and isinstance(value, bool))
+    return name in _keywords.DEFAULTS and not (name in NAMESAKES and isinstance(value, bool))
 
 
 def _why_idle(name: str, value: Any, settings: dict[str, Any], mode_is_meant: bool) -> str | None:
@@ -133,7 +137,7 @@ def _why_idle(name: str, value: Any, settings: dict[str, Any], mode_is_meant: bo
             "with no effect, since without do_sample it is greedy, as in transformers; pass "
             "do_sample=True to sample, or do_sample=False if greedy is meant"
         )
-    if name in FOR_ANOTHER and asks(_keywords.defaults()[name]):
+    if name in FOR_ANOTHER and asks(_keywords.DEFAULTS[name]):
         other = FOR_ANOTHER[name]
         is_idle = not _keywords.is_on(other, settings.get(other))
         return f"with no effect while {other} is off; set that too" if is_idle else None
@@ -180,7 +184,8 @@ def _load(path: str | os.PathLike[str]) -> dict[str, Any]:
 
 
 def _refuse(fields: dict[str, Any], unfollowed: dict[str, Any]) -> None:
-    on = [name for name, off in unfollowed.items() if fields.get(name, off) != off]
+    foreign = {name: value for name, value in fields.items() if name not in _keywords.TABLE}
+    on = [name for name, off in unfollowed.items() if foreign.get(name, off) != off]
     if on:
         found = ", ".join(f"{name}={fields[name]!r}" for name in on)
         switches = ", ".join(f"{name}=None" for name in on)

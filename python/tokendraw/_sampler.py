@@ -62,13 +62,13 @@ class Sampler:
 
     def __getattr__(self, name: str) -> Any:
         """A setting that is not held has its default."""
-        defaults = _keywords.defaults()
+        defaults = _keywords.DEFAULTS
         return defaults[name] if name in defaults else super().__getattribute__(name)
 
     def __setattr__(self, name: str, value: Any) -> None:
         # What a subclass defines, or sets before it calls __init__, is its own.
         if "_run" in vars(self) and not hasattr(type(self), name):
-            if name in _keywords.defaults():
+            if name in _keywords.DEFAULTS:
                 _check(self.seed, self.step, self._run.settings() | {name: value})
                 self._run.keywords[name] = value
             elif not name.startswith("_") and name not in vars(self):
@@ -92,9 +92,9 @@ class Sampler:
         """`sample` at `.step`, which then goes up by one. No held edit may be on."""
         held = self._run.keywords.copy()
         settings = held | more
-        for name in held.keys() & {*_keywords.EDITS, *_keywords.PENALTY_SCOPE}:
+        for name in held.keys() & _keywords.EDITS:
             value = settings.pop(name)
-            if name in _keywords.EDITS and _keywords.is_on(name, value):
+            if _keywords.is_on(name, value):
                 raise ValueError(
                     f"{name} is {value!r}, which applies to logits only; "
                     "call the sampler on logits, or use one without it"
@@ -168,7 +168,7 @@ def _warn_of_attribute(name: str, in_subclass: bool) -> None:
     """A subclass has attributes of its own, so there only a near miss is doubtful."""
     import difflib  # here, to keep it out of the time that importing tokendraw takes
 
-    near = difflib.get_close_matches(name.lower(), _keywords.defaults(), 1, cutoff=0.85)
+    near = difflib.get_close_matches(name.lower(), _keywords.DEFAULTS, 1, cutoff=0.85)
     if near or not in_subclass:
         remedy = f"did you mean {near[0]}?" if near else "the settings are sample_logits' keywords"
         warn(f"{name} is no setting, and changes no draw; {remedy}")

@@ -1,29 +1,20 @@
 """A call's settings, which are equal on all ranks and so lead all down one route."""
 
-import inspect
 from typing import Any
 
 import numpy as np
 import torch
 
-from .. import _convert, _native
+from .. import _convert, _keywords, _native
 from .._gate import admit
+from .._keywords import DEFAULTS, TABLE
 from .._torch_rng import TorchRNG
+from ..reference._filters import FILTERS as ORDERS
 
-DEFAULTS = {
-    name: parameter.default
-    for name, parameter in inspect.signature(_native.sample_logits).parameters.items()
-}
 BANS = ("mask", "bitmask")
-EDITS = (
-    *BANS, "bias", "history", "history_length", "repetition_penalty", "frequency_penalty",
-    "presence_penalty", "penalty_window", "prompt_length", "no_repeat_ngram_size",
-    "dry_multiplier", "dry_base", "dry_allowed_length", "dry_window", "dry_breakers",
-)  # fmt: skip
-FILTERS = (
-    "top_k", "top_p", "min_p", "min_keep", "top_n_sigma", "typical_p", "epsilon_cutoff",
-    "eta_cutoff", "xtc_probability", "xtc_threshold",
-)  # fmt: skip
+# What the ranks apply to their shards. The last call, on their nominees, takes the rest.
+EDITS = tuple(name for name in _keywords.EDITS if name != "temperature")
+FILTERS = tuple(name for name in _keywords.FILTERS if TABLE[name].kind != "option")
 LOGPROBS = ("logprobs", "logprobs_of", "force_drawn")
 REFUSED = {
     "ids": "pass consecutive tokens, and the first one's id as vocab_offset",
@@ -49,7 +40,7 @@ class Settings:
             admit("shard", shard)
         if shard.ndim == 0:
             raise ValueError("shard has shape (); pass a tensor of shape (..., columns)")
-        for name in settings.keys() - (DEFAULTS.keys() - {"logits"}):
+        for name in settings.keys() - TABLE.keys():
             raise TypeError(f"sample_logits() got an unexpected keyword argument {name!r}")
         self.rows = shard.shape[:-1]
         self.device = shard.device
@@ -94,7 +85,7 @@ class Settings:
         if _convert.holds_objects(value):
             value = _convert.setting(name, value, DEFAULTS[name])
         value = as_tensor(name, value)
-        value = value.double() if name in ("top_k", "min_keep") else value.float().double()
+        value = value.double() if TABLE[name].kind == "integer" else value.float().double()
         return value[..., None] if value.ndim <= len(self.rows) else value
 
     def per_row(self, name: str) -> torch.Tensor:
@@ -107,10 +98,7 @@ class Settings:
 
     def is_on(self, name: str) -> bool:
         """Whether any row uses a filter."""
-        if name not in self.values:
-            return False
-        value, off = self.on_host(name), DEFAULTS[name]
-        return bool((value < off if name in ("top_p", "typical_p") else value > off).any())
+        return name in self.values and bool(TABLE[name].acts(self.on_host(name)).any())
 
     def shortlist(self) -> int:
         """How many of each shard's best tokens are sure to settle the call, or 0 if none is."""
@@ -118,9 +106,11 @@ class Settings:
             return 0
         k = self.on_host("top_k")
         k = torch.where(k > 0, k.maximum(self.on_host("min_keep")), torch.inf)
+        # Of the filters before top-k, only min-p is known to need no token beyond the k best.
+        order = ORDERS[self.get("order")]
         if (
             self.get("ties") != "lowest-id"
-            or self.is_on("top_n_sigma")
+            or any(name != "min_p" and self.is_on(name) for name in order[: order.index("top_k")])
             or (self.get("order") == "joint" and self.is_on("top_p"))
         ):
             k = torch.full_like(k, torch.inf)
