@@ -74,13 +74,13 @@ class BuildNative(build_ext):
         cc = [*self.compiler.compiler_so, *flags("csrc")]
         binding = [*cc, "-Icuda", f"-DTD_WITH_CUDA={int(bool(nvcc))}"]
         binding += [f"-isystem{path}" for path in (*self.include_dirs, numpy.get_include())]
-        jobs, libraries, library_dirs = [], ["m", "pthread"], []
+        jobs, libraries, library_dirs = [], ["dl", "m", "pthread"], []
         if nvcc:
             headers = [f"-isystem{path}" for path in toolkit_directories(nvcc, "include")]
             kernels = [str(nvcc), *flags("cuda"), *arch_flags(nvcc, wanted)]
             jobs += [(path, kernels) for path in sources("cuda/*.cu")]
             jobs += [(Path("cuda/runtime.c"), [*cc, *headers])]
-            libraries = ["cudart_static", "dl", "rt", *libraries]
+            libraries = ["cudart_static", "rt", *libraries]
             library_dirs = toolkit_directories(nvcc, "lib64", "lib")
         else:
             reason = "as asked" if wanted else "since nvcc is not found"

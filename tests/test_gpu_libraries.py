@@ -96,6 +96,28 @@ def test_cupy(dtype):
     assert_results(carrier().upload(probs), probs, cupy.ndarray, cupy.asnumpy)
 
 
+def test_cupy_views_and_operands_need_no_python(monkeypatch):
+    cupy = pytest.importorskip("cupy")
+    probs = cupy.array(PROBS[::-1].T, order="C").T[::-1]
+    step, out = cupy.zeros((3, 2), cupy.int32).T
+    tokendraw.sample(probs, **SETTINGS)  # the first call finds the library
+    for helper in "describe", "allocate", "deliver":
+        monkeypatch.delattr(f"tokendraw._libraries.{helper}")
+    with cupy.cuda.Stream():
+        assert_results(probs, PROBS, cupy.ndarray, cupy.asnumpy)
+        assert_results(probs[0], PROBS[0], cupy.ndarray, cupy.asnumpy)
+        tokendraw.sample(probs, 50, 0.9, cupy.array(2), step=step, advance=True, out=out)
+        assert (out.tolist(), step.tolist()) == (TOKENS.tolist(), [1, 1, 1])
+
+
+def test_cupy_arrays_that_are_empty_or_unreadable():
+    cupy = pytest.importorskip("cupy")
+    assert_equal(tokendraw.sample(cupy.array(PROBS[:0]), **SETTINGS).get(), TOKENS[:0])
+    assert tokendraw.sample(cupy.array(PROBS), logprobs=0, **SETTINGS).top_ids.shape == (3, 0)
+    with pytest.raises(TypeError, match="probs has type complex64"):
+        tokendraw.sample(cupy.ones(3, cupy.complex64))
+
+
 def test_cupy_rows_more_than_4_gib_apart():
     cupy = pytest.importorskip("cupy")
     gap = 2**32 + 64

@@ -72,6 +72,10 @@ void tdpy_append(PyObject **list, PyObject *item);
 /* Unlike PyObject_GetAttrString, it leaves no new string in Python's cache at each call. */
 PyObject *tdpy_attribute(PyObject *object, const char *name);
 
+/* What a path of attributes, ended by NULL, names in a module that the caller has imported. NULL,
+ * with no error set, if there is no such thing, as while the module is still loading. */
+PyObject *tdpy_imported(const char *module, const char *const *path);
+
 /* The Python modules that do the binding's rare work. Each is imported at first use. */
 typedef enum helper {
     HELPER_CONVERT,
@@ -80,7 +84,8 @@ typedef enum helper {
     HELPER_RESULTS,
     HELPER_SCRATCH,
     HELPER_TORCH_SEED,
-    HELPER_NUMPY
+    HELPER_NUMPY,
+    HELPER_AUTOGRAD
 } helper;
 
 PyObject *tdpy_helper(helper module, const char *name);

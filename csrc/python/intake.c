@@ -1,5 +1,5 @@
 /* From a Python object to an operand. All but plain arrays and tensors pass tokendraw._gate first.
- * NumPy arrays and libraries with DLPack's exchange table are then read here alone;
+ * NumPy's and CuPy's arrays, and libraries with DLPack's exchange table, are read in C alone;
  * tokendraw._libraries describes everything else. */
 #include "python/operand.h"
 
@@ -13,44 +13,9 @@ static bool set_ndim(operand *op, Py_ssize_t ndim) {
 
 /* NumPy */
 
-static td_type type_of_code(int code, int64_t bits) {
-    td_type type = TD_FLOAT64;
-    while (type != TD_NONE && (tdpy_types[type].dlpack != code || 8 * td_type_size(type) != bits))
-        type--;
-    return type;
-}
-
-/* ml_dtypes registers it under a number that differs from process to process. */
-static bool is_bfloat16(PyArrayObject *array) {
-    static int known = NPY_NOTYPE;
-    if (PyArray_TYPE(array) != known && PyArray_ISUSERDEF(array)) {
-        PyObject *name = PyType_GetName(PyArray_DESCR(array)->typeobj);
-        if (!name)
-            PyErr_Clear();
-        else if (PyUnicode_CompareWithASCIIString(name, "bfloat16") == 0)
-            known = PyArray_TYPE(array);
-        Py_XDECREF(name);
-    }
-    return PyArray_TYPE(array) == known;
-}
-
-/* TD_NONE if the kernels cannot read it as it is. */
-static td_type type_of_numpy(PyArrayObject *array) {
-    int64_t bits = 8 * (int64_t)PyArray_ITEMSIZE(array);
-    if (!PyArray_ISNOTSWAPPED(array))
-        return TD_NONE;
-    if (PyArray_ISFLOAT(array))
-        return type_of_code(DL_FLOAT, bits);
-    if (PyArray_ISINTEGER(array))
-        return type_of_code(PyArray_ISSIGNED(array) ? DL_INT : DL_UINT, bits);
-    if (PyArray_ISBOOL(array))
-        return TD_BOOL;
-    return is_bfloat16(array) ? TD_BFLOAT16 : TD_NONE;
-}
-
 /* False, with no error set, if it needs converting. */
 static bool read_numpy(operand *op, PyArrayObject *array) {
-    op->type = type_of_numpy(array);
+    op->type = tdpy_type_of_numpy(PyArray_DESCR(array));
     op->data = PyArray_DATA(array);
     op->ndim = PyArray_NDIM(array);
     op->writable = PyArray_ISWRITEABLE(array);
@@ -119,7 +84,7 @@ bool tdpy_operand_from_dlpack(operand *op, const dl_tensor *tensor) {
             PyExc_TypeError,
             "%s is on a device of DLPack type %d; move it to the host or a CUDA device", op->name,
             tensor->device_type);
-    op->type = tensor->lanes == 1 ? type_of_code(tensor->code, tensor->bits) : TD_NONE;
+    op->type = tensor->lanes == 1 ? tdpy_type_of_code(tensor->code, tensor->bits) : TD_NONE;
     if (op->type == TD_NONE)
         return refuse_code(op, tensor);
     if (!set_ndim(op, tensor->ndim))
@@ -172,7 +137,8 @@ static const dl_exchange *exchange_of(PyObject *object) {
     PyObject *type = (PyObject *)Py_TYPE(object);
     if (type == last_type)
         return last_table;
-    const dl_exchange *table = PyList_CheckExact(object) ? NULL : look_up_exchange(type);
+    const dl_exchange *table =
+        PyList_CheckExact(object) || PyDict_CheckExact(object) ? NULL : look_up_exchange(type);
     if (table) {
         PyObject *before = last_type;
         last_type = Py_NewRef(type);
@@ -203,9 +169,10 @@ static bool refuse_export(const operand *op) {
 }
 
 static bool read_by_exchange(operand *op) {
-    /* Borrowing is quicker, but does not tell whether the array may be written. */
-    if (op->exchange->lend && !op->written) {
+    /* Borrowing is quicker, but does not tell whether the array may be written. A tensor may. */
+    if (op->exchange->lend && (op->tensor || !op->written)) {
         dl_tensor tensor;
+        op->writable = op->tensor;
         if (op->exchange->lend(op->object, &tensor))
             return refuse_export(op);
         return tdpy_operand_from_dlpack(op, &tensor);
@@ -229,15 +196,6 @@ bool tdpy_operand_find_stream(operand *op) {
 
 /* The CUDA array interface */
 
-static bool read_axes(PyObject *tuple, int ndim, int64_t *values) {
-    for (int axis = 0; axis < ndim; axis++) {
-        PyObject *item = PyTuple_GetItem(tuple, axis);
-        if (!item || ((values[axis] = PyLong_AsLongLong(item)) == -1 && PyErr_Occurred()))
-            return false;
-    }
-    return true;
-}
-
 bool tdpy_operand_set_layout(operand *op, const char *type, PyObject *shape) {
     op->type = TD_FLOAT64;
     while (op->type != TD_NONE && strcmp(tdpy_types[op->type].name, type) != 0)
@@ -245,7 +203,7 @@ bool tdpy_operand_set_layout(operand *op, const char *type, PyObject *shape) {
     if (op->type == TD_NONE)
         return tdpy_fail(PyExc_TypeError, "%s has type %s; convert it to float32 or int64",
                          op->name, type);
-    if (!set_ndim(op, PyTuple_Size(shape)) || !read_axes(shape, op->ndim, op->shape))
+    if (!set_ndim(op, PyTuple_Size(shape)) || !tdpy_read_axes(shape, op->ndim, op->shape))
         return false;
     tdpy_set_c_order(op);
     return true;
@@ -258,7 +216,7 @@ static bool read_device_memory(operand *op, PyObject *memory) {
     PyObject *shape, *strides;
     if (!PyArg_ParseTuple(memory, "KsOO", &address, &type, &shape, &strides) ||
         !tdpy_operand_set_layout(op, type, shape) ||
-        (strides != Py_None && !read_axes(strides, op->ndim, op->strides)))
+        (strides != Py_None && !tdpy_read_axes(strides, op->ndim, op->strides)))
         return false;
     op->foreign = true;
     op->data = (char *)(uintptr_t)address;
@@ -290,7 +248,14 @@ static bool read_described(operand *op, void *stream) {
 }
 
 bool tdpy_is_direct(PyObject *object) {
-    return PyArray_Check(object) || exchange_of(object);
+    return PyArray_Check(object) || tdpy_is_cupy(object) || exchange_of(object);
+}
+
+bool tdpy_operand_adopt_tensor(operand *op, PyObject *tensor, const dl_exchange *exchange) {
+    op->object = tensor;
+    op->tensor = true;
+    op->exchange = exchange;
+    return tensor && read_by_exchange(op);
 }
 
 static bool read_admitted(operand *op, void *stream) {
@@ -310,17 +275,21 @@ static bool read_plain_tensor(operand *op, PyObject *object) {
         return true;
     PyErr_Clear();
     tdpy_operand_release(op);
-    op->object = NULL;
+    op->object = op->implementation = NULL;
     op->managed = NULL;
     return false;
 }
 
 bool tdpy_operand_read(operand *op, PyObject *object, void *stream) {
-    if (PyArray_CheckExact(object))
+    if (PyArray_CheckExact(object)) {
         op->object = Py_NewRef(object);
-    else if (read_plain_tensor(op, object))
+        return read_admitted(op, stream);
+    }
+    if (read_plain_tensor(op, object) || (tdpy_is_cupy(object) && tdpy_read_cupy(op, object)))
         return true;
-    else if (tdpy_find_torch())
-        op->object = tdpy_call_helper(HELPER_GATE, "admit", "(sO)", op->name, object);
+    PyErr_Clear();
+    tdpy_find_torch();
+    tdpy_find_cupy();
+    op->object = tdpy_call_helper(HELPER_GATE, "admit", "(sO)", op->name, object);
     return op->object && read_admitted(op, stream);
 }

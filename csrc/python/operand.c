@@ -18,6 +18,49 @@ const type_facts tdpy_types[TD_INDEX] = {
     [TD_FLOAT64] = {"float64", NPY_FLOAT64, DL_FLOAT},
 };
 
+td_type tdpy_type_of_code(int code, int64_t bits) {
+    td_type type = TD_FLOAT64;
+    while (type != TD_NONE && (tdpy_types[type].dlpack != code || 8 * td_type_size(type) != bits))
+        type--;
+    return type;
+}
+
+/* ml_dtypes registers it under a number that differs from process to process. */
+static bool is_bfloat16(PyArray_Descr *dtype) {
+    static int known = NPY_NOTYPE;
+    if (dtype->type_num != known && PyDataType_ISUSERDEF(dtype)) {
+        PyObject *name = PyType_GetName(dtype->typeobj);
+        if (!name)
+            PyErr_Clear();
+        else if (PyUnicode_CompareWithASCIIString(name, "bfloat16") == 0)
+            known = dtype->type_num;
+        Py_XDECREF(name);
+    }
+    return dtype->type_num == known;
+}
+
+td_type tdpy_type_of_numpy(PyArray_Descr *dtype) {
+    int64_t bits = 8 * (int64_t)PyDataType_ELSIZE(dtype);
+    if (!PyDataType_ISNOTSWAPPED(dtype))
+        return TD_NONE;
+    if (PyDataType_ISFLOAT(dtype))
+        return tdpy_type_of_code(DL_FLOAT, bits);
+    if (PyDataType_ISINTEGER(dtype))
+        return tdpy_type_of_code(PyDataType_ISSIGNED(dtype) ? DL_INT : DL_UINT, bits);
+    if (PyDataType_ISBOOL(dtype))
+        return TD_BOOL;
+    return is_bfloat16(dtype) ? TD_BFLOAT16 : TD_NONE;
+}
+
+bool tdpy_read_axes(PyObject *tuple, int ndim, int64_t *values) {
+    for (int axis = 0; axis < ndim; axis++) {
+        PyObject *item = PyTuple_GetItem(tuple, axis);
+        if (!item || ((values[axis] = PyLong_AsLongLong(item)) == -1 && PyErr_Occurred()))
+            return false;
+    }
+    return true;
+}
+
 void tdpy_operand_start(operand *op, const char *name) {
     memset(op, 0, offsetof(operand, shape));
     op->name = name;

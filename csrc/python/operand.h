@@ -20,8 +20,11 @@ typedef struct operand {
     bool writable;
 
     bool tensor;                 /* `object` is torch's */
+    bool cupy;                   /* it is exactly CuPy's ndarray */
     bool foreign;                /* results beside it are not NumPy's */
     const dl_exchange *exchange; /* its library's C entry points, if it has them */
+
+    void *implementation; /* torch's, of a tensor that needed no gate */
 
     /* Owned; each may be NULL. */
     PyObject *object;      /* the array as Python knows it */
@@ -40,6 +43,10 @@ typedef struct type_facts {
 /* operand.c */
 
 extern const type_facts tdpy_types[TD_INDEX];
+
+/* TD_NONE if there is none such, or the kernels cannot read it as it is. */
+td_type tdpy_type_of_code(int code, int64_t bits);
+td_type tdpy_type_of_numpy(PyArray_Descr *dtype);
 
 /* A 0-d operand on the host, with no memory yet. */
 void tdpy_operand_start(operand *op, const char *name);
@@ -70,6 +77,9 @@ PyObject *tdpy_numpy_view(const operand *op);
 /* An operand in C order as a DLPack tensor, which borrows its shape. */
 dl_tensor tdpy_dlpack_of(operand *op);
 
+/* From a tuple of at least `ndim` integers. */
+bool tdpy_read_axes(PyObject *tuple, int ndim, int64_t *values);
+
 /* intake.c */
 
 /* Whether `object` is an array that the binding can read without a description from Python. */
@@ -77,6 +87,9 @@ bool tdpy_is_direct(PyObject *object);
 
 /* Describes `object` in a started operand. A library that asks is told of `stream`. */
 bool tdpy_operand_read(operand *op, PyObject *object, void *stream);
+
+/* Takes over the reference to a new tensor, which is NULL after an error. */
+bool tdpy_operand_adopt_tensor(operand *op, PyObject *tensor, const dl_exchange *exchange);
 
 /* Replaces a host operand's memory with the copy that a function of tokendraw._convert makes. */
 bool tdpy_operand_convert(operand *op, const char *function);
@@ -92,18 +105,36 @@ bool tdpy_operand_find_stream(operand *op);
 /* tensors.c */
 
 /* Nothing counts as a tensor until this has been called with torch imported. */
-bool tdpy_find_torch(void);
+void tdpy_find_torch(void);
 bool tdpy_is_tensor(PyObject *object);
 bool tdpy_is_exact_tensor(PyObject *object);
 
 /* Whether tokendraw._gate is sure to admit an exact tensor that has been read. If not, an error may
  * or may not be set. */
-bool tdpy_tensor_is_plain(const operand *op);
+bool tdpy_tensor_is_plain(operand *op);
 
 /* For a tensor from which floats are computed, with no gradient. */
 bool tdpy_warn_of_gradient(const operand *op);
 
 /* Moves a tensor's version on, so that autograd knows that it was overwritten. */
 bool tdpy_note_write(const operand *op);
+
+/* Whether tdpy_empty_tensor would allocate on this device. It never fails. */
+bool tdpy_torch_allocates_on(int device);
+
+/* For a result's type and shape, in the order of torch's current stream. */
+PyObject *tdpy_empty_tensor(const operand *op);
+
+/* cupy.c */
+
+/* Nothing counts as CuPy's until this has been called with it imported. */
+void tdpy_find_cupy(void);
+bool tdpy_is_cupy(PyObject *object);
+
+/* Describes a CuPy array. If not, an error may or may not be set, and its interface must do it. */
+bool tdpy_read_cupy(operand *op, PyObject *array);
+
+/* Gives a result that has its type and shape an array, in the order of CuPy's current stream. */
+bool tdpy_make_with_cupy(operand *op);
 
 #endif

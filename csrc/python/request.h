@@ -10,6 +10,9 @@
 
 typedef enum check_mode { CHECK_DEFAULT, CHECK_ALWAYS, CHECK_NEVER } check_mode;
 
+/* Who allocates a call's results. */
+typedef enum maker { BY_NUMPY, BY_TORCH, BY_CUPY, BY_EXCHANGE, BY_HELPER } maker;
+
 typedef struct request {
     const signature *function;
     PyObject *given[KEY_COUNT];
@@ -32,6 +35,7 @@ typedef struct request {
 
     int operand_count;
     operand *out;
+    maker maker;
     operand *results; /* the first of those made for the call, which come last */
 
     td_call call;

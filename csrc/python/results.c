@@ -46,48 +46,12 @@ static void set_allocation_error(void *context, const char *kind, const char *me
     tdpy_fail(context, "the input's library could not allocate the result: %s: %s", kind, message);
 }
 
-/* A few tokens on the host, in one block with their description. Asking torch for their memory
- * would take a sixth of a short call. */
-typedef struct small_result {
-    dl_versioned managed;
-    int64_t length, stride;
-    char room[];
-} small_result;
-
-#define SMALL_RESULT_ITEMS 64
-#define RESULT_ALIGNMENT 64 /* as in torch's own memory */
-
-static void free_small_result(dl_versioned *managed) {
-    free(managed);
-}
-
-static dl_versioned *allocate_for_exchange(const request *r, operand *op) {
-    dl_tensor prototype = tdpy_dlpack_of(op);
-    const int64_t length = tdpy_size(op->ndim, op->shape);
-    if (r->device != HOST || op->ndim > 1 || length < 1 || length > SMALL_RESULT_ITEMS) {
-        PyObject *error = r->device == HOST ? PyExc_MemoryError : PyExc_RuntimeError;
-        dl_versioned *managed;
-        return r->input->exchange->allocate(&prototype, &managed, error, set_allocation_error)
-                   ? NULL
-                   : managed;
-    }
-    const size_t bytes = (size_t)(length * td_type_size(op->type));
-    small_result *small = malloc(sizeof *small + RESULT_ALIGNMENT + bytes);
-    if (!small)
-        return (dl_versioned *)PyErr_NoMemory();
-    small->length = length;
-    small->stride = 1;
-    prototype.data = small->room + -(uintptr_t)small->room % RESULT_ALIGNMENT;
-    prototype.shape = &small->length;
-    prototype.strides = &small->stride;
-    small->managed = (dl_versioned){DL_MAJOR, DL_MINOR, NULL, free_small_result, 0, prototype};
-    return &small->managed;
-}
-
 static bool make_by_exchange(const request *r, operand *op) {
     const dl_exchange *exchange = r->input->exchange;
-    dl_versioned *managed = allocate_for_exchange(r, op);
-    if (!managed)
+    dl_tensor prototype = tdpy_dlpack_of(op);
+    PyObject *error = r->device == HOST ? PyExc_MemoryError : PyExc_RuntimeError;
+    dl_versioned *managed;
+    if (exchange->allocate(&prototype, &managed, error, set_allocation_error))
         return false;
     op->managed = managed;
     if (!tdpy_operand_from_dlpack(op, &managed->tensor))
@@ -110,10 +74,29 @@ static bool make_in_python(const request *r, operand *op) {
     return ok;
 }
 
-/* The exchange table allocates for the library's current stream, so its memory may still be in use
- * there. On any other stream that would be a race. */
-static bool exchange_serves(const request *r) {
-    return r->input->exchange && (r->device == HOST || r->stream == r->input->stream);
+/* These allocate for the library's current stream, so their memory may still be in use there. On
+ * any other stream that would be a race. */
+static maker choose_maker(const request *r) {
+    const operand *input = r->input;
+    if (!input->foreign)
+        return BY_NUMPY;
+    if (r->device != HOST && r->stream != input->stream)
+        return BY_HELPER;
+    if (input->cupy)
+        return BY_CUPY;
+    if (!input->exchange)
+        return BY_HELPER;
+    return input->tensor && tdpy_torch_allocates_on(r->device) ? BY_TORCH : BY_EXCHANGE;
+}
+
+static bool allocate(request *r, operand *op) {
+    switch (r->maker) {
+    case BY_NUMPY: return make_with_numpy(r, op);
+    case BY_TORCH: return tdpy_operand_adopt_tensor(op, tdpy_empty_tensor(op), r->input->exchange);
+    case BY_CUPY: return tdpy_make_with_cupy(op);
+    case BY_EXCHANGE: return make_by_exchange(r, op);
+    default: return make_in_python(r, op);
+    }
 }
 
 static bool make(request *r, const char *name, td_array *slot, td_type type, int64_t length) {
@@ -125,9 +108,7 @@ static bool make(request *r, const char *name, td_array *slot, td_type type, int
     op->ndim = for_sequences ? r->outer : r->lead + (length != NO_AXIS);
     for (int axis = 0; axis < op->ndim; axis++)
         op->shape[axis] = axis < r->lead ? r->input->shape[axis] : length;
-    if (!(!r->input->foreign   ? make_with_numpy(r, op)
-          : exchange_serves(r) ? make_by_exchange(r, op)
-                               : make_in_python(r, op)))
+    if (!allocate(r, op))
         return false;
     (for_sequences ? tdpy_bind_outer : tdpy_bind)(r, op, slot);
     return true;
@@ -137,6 +118,8 @@ bool tdpy_make_results(request *r) {
     td_call *call = &r->call;
     r->results = r->operands + r->operand_count;
     r->scalar_count = 0;
+    if (!r->out || r->logprobs != NO_AXIS)
+        r->maker = choose_maker(r);
     if (!r->out &&
         !make(r, "tokens", main_slot(r), draws(r) ? TD_INT64 : TD_FLOAT32, main_length(r)))
         return false;
@@ -170,7 +153,7 @@ static PyObject *arrays_in_use(request *r) {
 static PyObject *deliver_one(request *r, const operand *op) {
     if (!op->object)
         return numpy_scalar(op);
-    if (op == r->out || !r->input->foreign || exchange_serves(r))
+    if (op == r->out || r->maker != BY_HELPER)
         return Py_NewRef(op->object);
     return tdpy_call_helper(HELPER_LIBRARIES, "deliver", "(OOLN)", r->input->object, op->object,
                             tdpy_handle_of_stream(r->stream), arrays_in_use(r));

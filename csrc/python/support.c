@@ -100,6 +100,17 @@ PyObject *tdpy_attribute(PyObject *object, const char *name) {
     return value;
 }
 
+PyObject *tdpy_imported(const char *module, const char *const *path) {
+    PyObject *found = Py_XNewRef(PyDict_GetItemString(PyImport_GetModuleDict(), module));
+    for (; found && *path; path++) {
+        PyObject *owner = found;
+        found = tdpy_attribute(owner, *path);
+        Py_DECREF(owner);
+    }
+    PyErr_Clear();
+    return found;
+}
+
 PyObject *tdpy_helper(helper module, const char *name) {
     static const char *const names[] = {
         [HELPER_CONVERT] = "tokendraw._convert",
@@ -109,6 +120,7 @@ PyObject *tdpy_helper(helper module, const char *name) {
         [HELPER_SCRATCH] = "tokendraw._scratch",
         [HELPER_TORCH_SEED] = "tokendraw._torch_seed",
         [HELPER_NUMPY] = "numpy",
+        [HELPER_AUTOGRAD] = "torch.autograd.graph",
     };
     static PyObject *modules[COUNT_OF(names)];
     if (!modules[module]) {

@@ -1,28 +1,75 @@
 /* What a torch tensor has that DLPack does not tell: a storage, a sign, a version and a gradient.
- */
+ * Each is asked by torch's quickest way, since any of its Python calls shows in a short draw. */
 #include "python/operand.h"
+
+#include <dlfcn.h>
 
 static PyTypeObject *tensor_type;
 
-enum { IS_NEG, UNTYPED_STORAGE, NBYTES, STORAGE_OFFSET, REQUIRES_GRAD, NAME_COUNT };
-static PyObject *names[NAME_COUNT];
+/* Each is NULL if this torch lacks it. */
+enum {
+    IS_NEG,
+    IMPLEMENTATION,
+    INCREMENT_VERSION,
+    CURRENT_DEVICE,
+    EMPTY_ON_HOST,
+    EMPTY_ON_CUDA,
+    LIBRARY_PATH,
+    INT64,
+    FLOAT32,
+    MEMBER_COUNT
+};
+static PyObject *members[MEMBER_COUNT];
+static const char *const paths[MEMBER_COUNT][5] = {
+    [IS_NEG] = {"Tensor", "is_neg"},
+    [IMPLEMENTATION] = {"Tensor", "_cdata"},
+    [INCREMENT_VERSION] = {"_C", "_increment_version"},
+    [CURRENT_DEVICE] = {"_C", "_cuda_getDevice"},
+    [EMPTY_ON_HOST] = {"_C", "_dynamo", "guards", "_empty_strided_cpu"},
+    [EMPTY_ON_CUDA] = {"_C", "_dynamo", "guards", "_empty_strided_cuda"},
+    [LIBRARY_PATH] = {"_C", "__file__"},
+    [INT64] = {"int64"},
+    [FLOAT32] = {"float32"},
+};
 
-bool tdpy_find_torch(void) {
-    static const char *const texts[NAME_COUNT] = {"is_neg", "untyped_storage", "nbytes",
-                                                  "storage_offset", "requires_grad"};
-    PyObject *torch = tensor_type ? NULL : PyDict_GetItemString(PyImport_GetModuleDict(), "torch");
-    if (!torch)
-        return true;
-    for (int i = 0; i < NAME_COUNT; i++)
-        if (!names[i] && !(names[i] = PyUnicode_InternFromString(texts[i])))
-            return false;
-    PyObject *type = tdpy_attribute(torch, "Tensor");
-    PyErr_Clear(); /* it may still be loading, or be blocked with None */
-    if (type && PyType_Check(type))
-        tensor_type = (PyTypeObject *)type;
-    else
+/* From torch's C interface. A tensor is one pointer there, and a getter returns 0 on success. */
+static descrgetfunc get_implementation;
+static int32_t (*get_storage_size)(void *const *tensor, int64_t *bytes);
+static int32_t (*get_storage_offset)(void *const *tensor, int64_t *items);
+
+/* Only later versions have these. */
+static int32_t (*get_is_neg)(void *const *tensor, bool *is);
+static int32_t (*get_is_inference)(void *const *tensor, bool *is);
+static void (*bump_version)(void *const *tensor); /* which throws for an inference tensor */
+
+static void find_c_interface(void) {
+    PyObject *path =
+        members[LIBRARY_PATH] ? PyUnicode_EncodeFSDefault(members[LIBRARY_PATH]) : NULL;
+    void *library = path ? dlopen(PyBytes_AsString(path), RTLD_LAZY | RTLD_NOLOAD) : NULL;
+    Py_XDECREF(path);
+    if (!library || !members[IS_NEG] || !members[IMPLEMENTATION])
+        return;
+    get_storage_size = dlsym(library, "aoti_torch_get_storage_size");
+    get_storage_offset = dlsym(library, "aoti_torch_get_storage_offset");
+    get_is_neg = dlsym(library, "torch_is_neg");
+    get_is_inference = dlsym(library, "torch_is_inference");
+    if (get_is_inference)
+        bump_version = dlsym(library, "_ZN5torch8autograd4impl12bump_versionERKN2at6TensorE");
+    if (get_storage_size && get_storage_offset)
+        get_implementation = PyType_GetSlot(Py_TYPE(members[IMPLEMENTATION]), Py_tp_descr_get);
+}
+
+void tdpy_find_torch(void) {
+    PyObject *type = tensor_type ? NULL : tdpy_imported("torch", (const char *[]){"Tensor", NULL});
+    if (!type || !PyType_Check(type)) {
         Py_XDECREF(type);
-    return true;
+        return;
+    }
+    for (int i = 0; i < MEMBER_COUNT; i++)
+        members[i] = tdpy_imported("torch", paths[i]);
+    find_c_interface();
+    PyErr_Clear();
+    tensor_type = (PyTypeObject *)type;
 }
 
 bool tdpy_is_tensor(PyObject *object) {
@@ -33,28 +80,42 @@ bool tdpy_is_exact_tensor(PyObject *object) {
     return Py_IS_TYPE(object, tensor_type);
 }
 
-/* What a method answers, as a number; -1 after an error. */
-static int64_t ask(PyObject *object, int method) {
-    PyObject *answer = object ? PyObject_CallMethodObjArgs(object, names[method], NULL) : NULL;
-    int64_t number = answer ? PyLong_AsLongLong(answer) : -1;
-    Py_XDECREF(answer);
-    return number;
+static void *implementation_of(PyObject *object) {
+    PyObject *address =
+        get_implementation ? get_implementation(members[IMPLEMENTATION], object, NULL) : NULL;
+    void *tensor = address ? PyLong_AsVoidPtr(address) : NULL;
+    Py_XDECREF(address);
+    return tensor;
 }
 
-bool tdpy_tensor_is_plain(const operand *op) {
-    if (ask(op->object, IS_NEG) != 0)
+static bool may_be_negated(const operand *op) {
+    bool negated;
+    if (get_is_neg)
+        return get_is_neg(&op->implementation, &negated) || negated;
+    PyObject *answer = PyObject_CallFunctionObjArgs(members[IS_NEG], op->object, NULL);
+    negated = answer != Py_False;
+    Py_XDECREF(answer);
+    return negated;
+}
+
+bool tdpy_tensor_is_plain(operand *op) {
+    int64_t size, offset;
+    op->implementation = implementation_of(op->object);
+    if (!op->implementation || may_be_negated(op) ||
+        get_storage_offset(&op->implementation, &offset))
         return false;
-    const int64_t offset = ask(op->object, STORAGE_OFFSET) * td_type_size(op->type);
-    if (offset < 0 || (uintptr_t)op->data == (uintptr_t)offset) /* a view into no memory */
+    offset *= td_type_size(op->type);
+    if ((uintptr_t)op->data == (uintptr_t)offset) /* a view into no memory */
         return false;
-    PyObject *storage = PyObject_CallMethodObjArgs(op->object, names[UNTYPED_STORAGE], NULL);
-    const int64_t size = ask(storage, NBYTES);
-    Py_XDECREF(storage);
-    return size >= offset && (size_t)(size - offset) >= tdpy_extent(op).bytes;
+    return !get_storage_size(&op->implementation, &size) && size >= offset &&
+           (size_t)(size - offset) >= tdpy_extent(op).bytes;
 }
 
 bool tdpy_warn_of_gradient(const operand *op) {
-    PyObject *needs = PyObject_GetAttr(op->object, names[REQUIRES_GRAD]);
+    static PyObject *name;
+    if (!name && !(name = PyUnicode_InternFromString("requires_grad")))
+        return false;
+    PyObject *needs = PyObject_GetAttr(op->object, name);
     PyObject *done = needs == Py_True
                          ? tdpy_call_helper(HELPER_LIBRARIES, "warn_of_gradient", "(s)", op->name)
                          : Py_XNewRef(needs);
@@ -64,13 +125,51 @@ bool tdpy_warn_of_gradient(const operand *op) {
 }
 
 bool tdpy_note_write(const operand *op) {
-    static PyObject *increment;
-    if (!increment) {
-        PyObject *graph = PyImport_ImportModule("torch.autograd.graph");
-        increment = graph ? tdpy_attribute(graph, "increment_version") : NULL;
-        Py_XDECREF(graph);
+    bool has_no_version;
+    if (bump_version && op->implementation &&
+        !get_is_inference(&op->implementation, &has_no_version)) {
+        if (!has_no_version)
+            bump_version(&op->implementation);
+        return true;
     }
-    PyObject *none = increment ? PyObject_CallFunctionObjArgs(increment, op->object, NULL) : NULL;
+    /* The versions that have an exchange table take a tuple here. */
+    PyObject *tensors =
+        op->exchange && members[INCREMENT_VERSION] ? PyTuple_Pack(1, op->object) : NULL;
+    PyObject *none =
+        tensors ? PyObject_CallFunctionObjArgs(members[INCREMENT_VERSION], tensors, NULL)
+                : tdpy_call_helper(HELPER_AUTOGRAD, "increment_version", "(O)", op->object);
+    Py_XDECREF(tensors);
     Py_XDECREF(none);
     return none != NULL;
+}
+
+bool tdpy_torch_allocates_on(int device) {
+    if (device == HOST)
+        return members[EMPTY_ON_HOST] != NULL;
+    if (!members[EMPTY_ON_CUDA] || !members[CURRENT_DEVICE])
+        return false;
+    PyObject *current = PyObject_CallNoArgs(members[CURRENT_DEVICE]);
+    const bool same = current && PyLong_AsLong(current) == device;
+    Py_XDECREF(current);
+    PyErr_Clear();
+    return same;
+}
+
+/* As the code that torch.compile writes does it, past the dispatcher. */
+PyObject *tdpy_empty_tensor(const operand *op) {
+    int64_t steps[MAX_AXES], step = 1;
+    for (int axis = op->ndim; axis-- > 0; step *= TD_MAX(op->shape[axis], 1))
+        steps[axis] = step;
+    PyObject *shape = tdpy_tuple(op->ndim, op->shape);
+    PyObject *strides = shape ? tdpy_tuple(op->ndim, steps) : NULL;
+    PyObject *type = members[op->type == TD_INT64 ? INT64 : FLOAT32];
+    PyObject *empty = members[op->device == HOST ? EMPTY_ON_HOST : EMPTY_ON_CUDA];
+    PyObject *tensor =
+        strides ? PyObject_CallFunctionObjArgs(empty, shape, strides, type, NULL) : NULL;
+    Py_XDECREF(shape);
+    Py_XDECREF(strides);
+    if (!tensor && op->device == HOST && PyErr_ExceptionMatches(PyExc_RuntimeError))
+        tdpy_fail(PyExc_MemoryError, "torch could not allocate the result, of shape %s",
+                  tdpy_say_shape(op->ndim, op->shape).text);
+    return tensor;
 }

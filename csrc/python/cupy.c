@@ -1,0 +1,92 @@
+/* CuPy's own arrays, by their attributes. Its array interface takes longer than a short draw. */
+#include "python/operand.h"
+
+static PyObject *array_type, *get_current_stream;
+
+enum { DATA, PTR, DEVICE_ID, SHAPE, STRIDES, DTYPE, NAME_COUNT };
+static PyObject *names[NAME_COUNT];
+
+void tdpy_find_cupy(void) {
+    static const char *const texts[NAME_COUNT] = {"data",  "ptr",     "device_id",
+                                                  "shape", "strides", "dtype"};
+    if (!get_current_stream)
+        get_current_stream =
+            tdpy_imported("cupy", (const char *[]){"cuda", "get_current_stream", NULL});
+    if (!get_current_stream || array_type)
+        return;
+    for (int i = 0; i < NAME_COUNT; i++) {
+        if (!names[i] && !(names[i] = PyUnicode_InternFromString(texts[i]))) {
+            PyErr_Clear();
+            return;
+        }
+    }
+    array_type = tdpy_imported("cupy", (const char *[]){"ndarray", NULL});
+}
+
+bool tdpy_is_cupy(PyObject *object) {
+    return (PyObject *)Py_TYPE(object) == array_type;
+}
+
+/* -1 after an error, or if `owner` is NULL. */
+static long long number_in(PyObject *owner, int name) {
+    PyObject *value = owner ? PyObject_GetAttr(owner, names[name]) : NULL;
+    long long number = value ? PyLong_AsLongLong(value) : -1;
+    Py_XDECREF(value);
+    return number;
+}
+
+/* Returns how many there are, or -1. */
+static int read_axes_in(PyObject *array, int name, int64_t *values) {
+    PyObject *tuple = PyObject_GetAttr(array, names[name]);
+    const Py_ssize_t ndim = tuple ? PyTuple_Size(tuple) : -1;
+    const bool ok = ndim >= 0 && ndim <= MAX_AXES && tdpy_read_axes(tuple, (int)ndim, values);
+    Py_XDECREF(tuple);
+    return ok ? (int)ndim : -1;
+}
+
+static td_type type_of(PyObject *array) {
+    PyObject *dtype = PyObject_GetAttr(array, names[DTYPE]);
+    const td_type type =
+        dtype && PyArray_DescrCheck(dtype) ? tdpy_type_of_numpy((PyArray_Descr *)dtype) : TD_NONE;
+    Py_XDECREF(dtype);
+    return type;
+}
+
+static long long current_stream(void) {
+    PyObject *stream = PyObject_CallNoArgs(get_current_stream);
+    const long long handle = number_in(stream, PTR);
+    Py_XDECREF(stream);
+    return handle;
+}
+
+bool tdpy_read_cupy(operand *op, PyObject *array) {
+    PyObject *memory = PyObject_GetAttr(array, names[DATA]);
+    const long long address = number_in(memory, PTR);
+    const long long device = address > 0 ? number_in(memory, DEVICE_ID) : -1;
+    Py_XDECREF(memory);
+    const long long handle = device >= 0 ? current_stream() : -1;
+    if (handle < 0 || (op->type = type_of(array)) == TD_NONE ||
+        (op->ndim = read_axes_in(array, SHAPE, op->shape)) < 0 ||
+        read_axes_in(array, STRIDES, op->strides) != op->ndim)
+        return false;
+    op->data = (char *)(uintptr_t)address;
+    op->device = (int)device;
+    op->stream = tdpy_stream_from_handle(handle);
+    op->cupy = op->foreign = op->writable = true;
+    op->object = Py_NewRef(array);
+    return true;
+}
+
+bool tdpy_make_with_cupy(operand *op) {
+    PyObject *shape = tdpy_tuple(op->ndim, op->shape);
+    PyObject *dtype = shape ? (PyObject *)PyArray_DescrFromType(tdpy_types[op->type].numpy) : NULL;
+    op->object = dtype ? PyObject_CallFunctionObjArgs(array_type, shape, dtype, NULL) : NULL;
+    Py_XDECREF(shape);
+    Py_XDECREF(dtype);
+    PyObject *memory = op->object ? PyObject_GetAttr(op->object, names[DATA]) : NULL;
+    const long long address = number_in(memory, PTR);
+    Py_XDECREF(memory);
+    op->data = (char *)(uintptr_t)address;
+    tdpy_set_c_order(op);
+    return address != -1;
+}
