@@ -1,38 +1,12 @@
 /* The arguments that give each row a list or a value for each column. */
 #include "python/request.h"
 
-/* False, with no error set, for all but the two kinds of integer that a loop appends. */
-static bool read_plain_id(PyObject *item, int64_t *id) {
-    int overflow = 0;
-    if (PyLong_CheckExact(item))
-        *id = PyLong_AsLongLongAndOverflow(item, &overflow);
-    else if (Py_IS_TYPE(item, &PyInt64ArrType_Type))
-        PyArray_ScalarAsCtype(item, id);
-    else
-        return false;
-    return !overflow;
-}
-
-/* A loop passes its list of tokens at every step, and NumPy would take longer to read that than the
- * draw takes. */
-static PyObject *array_of_ids(const char *name, PyObject *object) {
-    npy_intp length = PyList_CheckExact(object) ? PyList_Size(object) : 0, done = 0;
-    if (length > 0 && length <= TD_MAX_ITEMS) {
-        PyObject *array = PyArray_SimpleNew(1, &length, NPY_INT64);
-        if (!array)
-            return NULL;
-        int64_t *ids = PyArray_DATA((PyArrayObject *)array);
-        while (done < length && read_plain_id(PyList_GetItem(object, done), &ids[done]))
-            done++;
-        if (done == length)
-            return array;
-        Py_DECREF(array);
-    }
-    return tdpy_call_helper(HELPER_CONVERT, "token_lists", "(sO)", name, object);
-}
+#include "python/lists.h"
 
 operand *tdpy_add_token_ids(request *r, const char *name, PyObject *object) {
-    PyObject *array = tdpy_is_direct(object) ? Py_NewRef(object) : array_of_ids(name, object);
+    PyObject *array = tdpy_is_direct(object) ? Py_NewRef(object) : tdpy_array_of_ids(object);
+    if (!array && !PyErr_Occurred())
+        array = tdpy_call_helper(HELPER_CONVERT, "token_lists", "(sO)", name, object);
     operand *op = array ? tdpy_add_operand(r, name, array, false) : NULL;
     Py_XDECREF(array);
     if (!op || td_is_integer(op->type))
@@ -108,9 +82,10 @@ static bool read_bias(request *r) {
     PyObject *object = r->given[KEY_bias];
     if (!object)
         return true;
-    PyObject *bias = PyTuple_Check(object) || tdpy_is_direct(object)
-                         ? Py_NewRef(object)
-                         : tdpy_call_helper(HELPER_CONVERT, "bias", "(O)", object);
+    PyObject *bias = PyTuple_Check(object) || tdpy_is_direct(object) ? Py_NewRef(object)
+                                                                     : tdpy_arrays_of_bias(object);
+    if (!bias && !PyErr_Occurred())
+        bias = tdpy_call_helper(HELPER_CONVERT, "bias", "(O)", object);
     bool ok = bias && (PyTuple_Check(bias) ? read_sparse_bias(r, bias) : read_dense_bias(r, bias));
     Py_XDECREF(bias);
     return ok;

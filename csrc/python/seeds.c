@@ -4,6 +4,8 @@
 #include <pthread.h>
 #include <sys/random.h>
 
+#include "python/lists.h"
+
 #define REUSE_LIMIT 32
 
 /* One system call serves many seeds. A forked child must not draw the same ones. */
@@ -76,17 +78,21 @@ static bool is_torch_seed(PyObject *object, bool *is) {
     return answer != NULL;
 }
 
+/* An integer or an array, from any seed but torch's noise, for which it is NULL with no error. */
+static PyObject *convert_seed(request *r, PyObject *object) {
+    if (PyLong_Check(object) || PyArray_IsScalar(object, Integer) || tdpy_is_tensor(object) ||
+        tdpy_is_cupy(object) || (PyArray_Check(object) && !tdpy_may_hold_none(object)))
+        return Py_NewRef(object);
+    PyObject *array = tdpy_array_of_settings(object, TD_BITS, 0);
+    if (array || PyErr_Occurred() || !is_torch_seed(object, &r->torch_seed) || r->torch_seed)
+        return array;
+    return tdpy_call_helper(HELPER_CONVERT, "seed", "(OO)", object, r->input ? Py_True : Py_False);
+}
+
 static bool read_given_seed(request *r, PyObject *object) {
-    const bool plain = PyLong_Check(object) || PyArray_IsScalar(object, Integer) ||
-                       tdpy_is_tensor(object) ||
-                       (PyArray_Check(object) && !tdpy_may_hold_none(object));
-    if (!plain && !is_torch_seed(object, &r->torch_seed))
-        return false;
+    PyObject *seed = convert_seed(r, object);
     if (r->torch_seed)
         return tdpy_check_torch_seed(r);
-    PyObject *seed = plain ? Py_NewRef(object)
-                           : tdpy_call_helper(HELPER_CONVERT, "seed", "(OO)", object,
-                                              r->input ? Py_True : Py_False);
     bool ok = seed && tdpy_read_setting(r, TD_SETTING_seed, seed);
     r->seed_repeats = seed == object || tdpy_may_hold_none(object);
     Py_XDECREF(seed);

@@ -2,6 +2,8 @@
  * each takes. Whatever is on the host is checked here; the kernels check what is on a device. */
 #include "python/request.h"
 
+#include "python/lists.h"
+
 typedef struct setting_facts {
     keyword key;
     td_domain domain;
@@ -160,8 +162,11 @@ bool tdpy_may_hold_none(PyObject *object) {
 static operand *add_setting(request *r, const setting_facts *s, PyObject *object) {
     if (!tdpy_may_hold_none(object))
         return add_numbers(r, s->key, s->domain, object);
-    PyObject *array = tdpy_call_helper(HELPER_CONVERT, "setting", "(sOd)",
-                                       tdpy_keyword_name(s->key), object, default_in_list(r, s));
+    const double absent = default_in_list(r, s);
+    PyObject *array = tdpy_array_of_settings(object, s->domain, absent);
+    if (!array && !PyErr_Occurred())
+        array = tdpy_call_helper(HELPER_CONVERT, "setting", "(sOd)", tdpy_keyword_name(s->key),
+                                 object, absent);
     operand *op = array ? add_numbers(r, s->key, s->domain, array) : NULL;
     Py_XDECREF(array);
     return op;
@@ -272,7 +277,8 @@ bool tdpy_setting_is_on(request *r, int setting) {
 
 const char *tdpy_first_on(request *r, td_features features) {
     for (int setting = 0; setting < TD_SETTING_COUNT; setting++)
-        if (TD_FEATURE_BIT(settings[setting].feature) & features && tdpy_setting_is_on(r, setting))
+        if (r->given[setting] && TD_FEATURE_BIT(settings[setting].feature) & features &&
+            tdpy_setting_is_on(r, setting))
             return tdpy_keyword_name(settings[setting].key);
     return NULL;
 }
