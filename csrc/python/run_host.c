@@ -85,7 +85,9 @@ static td_status run_parts(request *r, int64_t part_rows, void *workspace, size_
     return TD_OK;
 }
 
-static bool run_and_check(request *r, int64_t part_rows, void *workspace, size_t bytes) {
+/* Sets *fits to false, having run nothing, if the workspace is too small for a call of one part. */
+static bool run_and_check(request *r, int64_t part_rows, void *workspace, size_t bytes,
+                          bool *fits) {
     int64_t row;
     td_status status;
     if (r->extras.must_stop) {
@@ -100,8 +102,30 @@ static bool run_and_check(request *r, int64_t part_rows, void *workspace, size_t
         if (is_long)
             PyEval_RestoreThread(thread);
     }
+    if (fits && status == TD_SMALL_WORKSPACE)
+        return *fits = false;
     return (status != TD_BAD_ROW || tdpy_check_faults(r, r->call.faults, row, part_rows)) &&
            tdpy_status_ok(status);
+}
+
+/* With a workspace of at least `bytes`. */
+static bool run_in_scratch(request *r, int64_t part_rows, bool raises, size_t bytes, bool *fits) {
+    /* A call that raises leaves every step as it was, though some of its rows may have ended. */
+    const bool saves = r->call.advance && (r->extras.must_stop || part_rows < r->rows);
+    const size_t step_bytes = saves ? (size_t)(r->rows / r->positions) * sizeof(int64_t) : 0;
+    const size_t own_bytes = step_bytes + (raises ? (size_t)part_rows * sizeof(td_fault) : 0);
+    scratch s;
+    if (!take_scratch(&s, own_bytes + bytes))
+        return false;
+    r->call.faults = raises ? (td_fault *)(s.memory + step_bytes) : NULL;
+
+    if (saves)
+        move_steps(r, (int64_t *)s.memory, false);
+    bool ok = run_and_check(r, part_rows, s.memory + own_bytes, s.bytes - own_bytes, fits);
+    if (saves && !ok)
+        move_steps(r, (int64_t *)s.memory, true);
+    return_scratch(s);
+    return ok;
 }
 
 bool tdpy_run_on_host(request *r, bool raise_for_bad_rows) {
@@ -112,21 +136,13 @@ bool tdpy_run_on_host(request *r, bool raise_for_bad_rows) {
     if ((double)r->rows * most_work_of_a_row(r) >= WORK_WORTH_A_WATCH && tdpy_can_watch_signals())
         r->extras.must_stop = tdpy_must_stop;
 
-    /* A call that raises leaves every step as it was, though some of its rows may have ended. */
-    const bool saves = r->call.advance && (r->extras.must_stop || part_rows < r->rows);
-    const size_t step_bytes = saves ? (size_t)(r->rows / r->positions) * sizeof(int64_t) : 0;
-    size_t bytes, fault_bytes = raise_for_bad_rows ? (size_t)part_rows * sizeof(td_fault) : 0;
-    scratch s;
-    if (!tdpy_measure_parts(r, part_rows, td_host_workspace, &bytes) ||
-        !take_scratch(&s, step_bytes + fault_bytes + bytes))
-        return false;
-    r->call.faults = raise_for_bad_rows ? (td_fault *)(s.memory + step_bytes) : NULL;
-
-    if (saves)
-        move_steps(r, (int64_t *)s.memory, false);
-    bool ok = run_and_check(r, part_rows, s.memory + step_bytes + fault_bytes, bytes);
-    if (saves && !ok)
-        move_steps(r, (int64_t *)s.memory, true);
-    return_scratch(s);
-    return ok;
+    /* In a loop the spare memory is enough, and the call is planned only once. */
+    if (part_rows == r->rows && spare.memory) {
+        bool fits = true, ok = run_in_scratch(r, part_rows, raise_for_bad_rows, 0, &fits);
+        if (fits)
+            return ok;
+    }
+    size_t bytes;
+    return tdpy_measure_parts(r, part_rows, td_host_workspace, &bytes) &&
+           run_in_scratch(r, part_rows, raise_for_bad_rows, bytes, NULL);
 }
