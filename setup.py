@@ -86,7 +86,7 @@ class BuildNative(build_ext):
             reason = "as asked" if wanted else "since nvcc is not found"
             print(f"tokendraw: building for the CPU only, {reason}", file=sys.stderr)
         jobs += [(path, cc) for path in sources("csrc/cpu/*.c", "csrc/core/plan/*.c")]
-        jobs += [(path, binding) for path in sources("csrc/python/*.c")]
+        jobs += [(path, binding) for path in sources("csrc/call/*.c", "csrc/python/*.c")]
 
         with ThreadPoolExecutor(os.cpu_count()) as pool:
             objects = list(pool.map(lambda job: self.compile_if_stale(*job), jobs))

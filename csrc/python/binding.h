@@ -18,13 +18,15 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "call/words.h"
 #include "core/plan/extras.h"
 #include "core/plan/settings.h"
 #include "runtime.h"
 
-#define HOST (-1)                       /* in place of a CUDA device's number */
 #define DEFAULT_STREAM NULL             /* CUDA's legacy default stream */
 #define NO_STREAM ((void *)UINTPTR_MAX) /* none is known, so there is nothing to wait for */
+
+_Static_assert(NPY_MAXDIMS <= TDC_MAX_AXES, "a view holds the axes of any NumPy array");
 
 #define COUNT_OF(array) ((int)(sizeof(array) / sizeof *(array)))
 
@@ -51,18 +53,6 @@ bool tdpy_status_ok(td_status status);
 
 /* Ends a visit, whether or not the work in it was `ok`. True if both were. */
 bool tdpy_leave_device(const td_visit *visit, bool ok);
-
-/* A piece of a message. It is returned by value, so `.text` lasts to the end of the statement. */
-typedef struct phrase {
-    char text[160];
-} phrase;
-
-phrase tdpy_say_shape(int ndim, const int64_t *shape);
-phrase tdpy_say_number(double value);
-phrase tdpy_say_device(int device);
-
-/* The index of item `number`, in C order: "3, 17". */
-phrase tdpy_say_index(int ndim, const int64_t *shape, int64_t number);
 
 PyObject *tdpy_tuple(int length, const int64_t *values);
 
@@ -108,9 +98,5 @@ static inline long long tdpy_handle_of_stream(void *stream) {
 /* twister.c: continues the MT19937 state at the start of a uint32 array, to its end */
 
 PyObject *tdpy_twist(PyObject *module, PyObject *array);
-
-/* device_memory.c: the private functions behind tokendraw._device_array */
-
-extern PyMethodDef tdpy_device_memory_methods[];
 
 #endif

@@ -1,5 +1,4 @@
-/* CuPy's own arrays, by their attributes. Its array interface takes longer than a short draw. */
-#include "python/operand.h"
+#include "python/cupy.h"
 
 static PyObject *array_type, *get_current_stream;
 
@@ -39,7 +38,7 @@ static long long number_in(PyObject *owner, int name) {
 static int read_axes_in(PyObject *array, int name, int64_t *values) {
     PyObject *tuple = PyObject_GetAttr(array, names[name]);
     const Py_ssize_t ndim = tuple ? PyTuple_Size(tuple) : -1;
-    const bool ok = ndim >= 0 && ndim <= MAX_AXES && tdpy_read_axes(tuple, (int)ndim, values);
+    const bool ok = ndim >= 0 && ndim <= TDC_MAX_AXES && tdpy_read_axes(tuple, (int)ndim, values);
     Py_XDECREF(tuple);
     return ok ? (int)ndim : -1;
 }
@@ -65,28 +64,29 @@ bool tdpy_read_cupy(operand *op, PyObject *array) {
     const long long device = address > 0 ? number_in(memory, DEVICE_ID) : -1;
     Py_XDECREF(memory);
     const long long handle = device >= 0 ? current_stream() : -1;
-    if (handle < 0 || (op->type = type_of(array)) == TD_NONE ||
-        (op->ndim = read_axes_in(array, SHAPE, op->shape)) < 0 ||
-        read_axes_in(array, STRIDES, op->strides) != op->ndim)
+    if (handle < 0 || (op->view->type = type_of(array)) == TD_NONE ||
+        (op->view->ndim = read_axes_in(array, SHAPE, op->view->shape)) < 0 ||
+        read_axes_in(array, STRIDES, op->view->strides) != op->view->ndim)
         return false;
-    op->data = (char *)(uintptr_t)address;
-    op->device = (int)device;
+    op->view->data = (char *)(uintptr_t)address;
+    op->view->device = (int)device;
     op->stream = tdpy_stream_from_handle(handle);
-    op->cupy = op->foreign = op->writable = true;
+    op->cupy = op->foreign = op->view->writable = true;
     op->object = Py_NewRef(array);
     return true;
 }
 
 bool tdpy_make_with_cupy(operand *op) {
-    PyObject *shape = tdpy_tuple(op->ndim, op->shape);
-    PyObject *dtype = shape ? (PyObject *)PyArray_DescrFromType(tdpy_types[op->type].numpy) : NULL;
+    PyObject *shape = tdpy_tuple(op->view->ndim, op->view->shape);
+    PyObject *dtype =
+        shape ? (PyObject *)PyArray_DescrFromType(tdpy_types[op->view->type].numpy) : NULL;
     op->object = dtype ? PyObject_CallFunctionObjArgs(array_type, shape, dtype, NULL) : NULL;
     Py_XDECREF(shape);
     Py_XDECREF(dtype);
     PyObject *memory = op->object ? PyObject_GetAttr(op->object, names[DATA]) : NULL;
     const long long address = number_in(memory, PTR);
     Py_XDECREF(memory);
-    op->data = (char *)(uintptr_t)address;
-    tdpy_set_c_order(op);
+    op->view->data = (char *)(uintptr_t)address;
+    tdc_set_c_order(op->view);
     return address != -1;
 }

@@ -2,9 +2,12 @@
  *
  * A block belongs to the default stream, the one stream that is sure to outlive it: work on it is
  * ordered before that stream, and it is freed there. */
-#include "python/request.h"
+#include "python/device_memory.h"
 
 #include <stdatomic.h>
+
+#include "python/intake.h"
+#include "python/streams.h"
 
 #define BLOCK_CAPSULE "tokendraw.block"
 
@@ -101,7 +104,7 @@ typedef struct export {
     dl_managed managed;
     dl_versioned versioned;
     block *memory;
-    operand layout;
+    tdc_view layout;
 } export;
 
 static void delete_export(export *e) {
@@ -126,7 +129,7 @@ static void destroy_export_capsule(PyObject *capsule) {
 }
 
 static void fill_export(export *e, block *b) {
-    operand *layout = &e->layout;
+    tdc_view *layout = &e->layout;
     layout->device = b->device;
     layout->data = b->memory.data;
     dl_tensor tensor = tdpy_dlpack_of(layout);
@@ -146,9 +149,9 @@ static PyObject *export_dlpack(PyObject *Py_UNUSED(module), PyObject *args) {
     int versioned;
     if (!PyArg_ParseTuple(args, "O&sO!p", read_block, &b, &type, &PyTuple_Type, &shape, &versioned))
         return NULL;
-    operand layout;
-    tdpy_operand_start(&layout, "the array");
-    if (!tdpy_operand_set_layout(&layout, type, shape))
+    tdc_view layout;
+    tdc_start_view(&layout, "the array");
+    if (!tdpy_set_layout(&layout, type, shape))
         return NULL;
     export *e = malloc(sizeof *e);
     if (!e)

@@ -1,12 +1,10 @@
-/* Words on the host that kernels set and the host reads, so that neither waits for the other.
- *
- * Each CUDA context has a page of them. It is ours, and only mapped by the context, so it can still
- * be read when that is gone, and then serves the next one. */
-#include "python/request.h"
+#include "python/flags.h"
 
 #include <pthread.h>
 #include <sys/mman.h>
 
+/* Each CUDA context has a page of flags. It is ours, and only mapped by the context, so it can
+ * still be read when that is gone, and then serves the next one. */
 typedef struct page {
     bad_row_flags flags;
     bad_row_flags *on_device;
@@ -72,9 +70,19 @@ bool tdpy_take_flag(int32_t *flag) {
            __atomic_exchange_n(flag, 0, __ATOMIC_RELAXED);
 }
 
-bool tdpy_take_unchecked_flags(void) {
+static bool take_unchecked_flags(void) {
     bool any = false;
     for (page *p = pages; p; p = p->next)
         any |= tdpy_take_flag(&p->flags.unchecked);
     return any;
+}
+
+bool tdpy_warn_of_bad_rows(void) {
+    if (!take_unchecked_flags())
+        return true;
+    return tdpy_warn(
+        "BadRowWarning",
+        "an earlier call on a GPU met a bad row (NaN, +inf, a negative probability, no "
+        "candidate or a refused setting), which got token -1 or all NaN. Pass "
+        "check=True to find it, or check=False if bad rows are expected.");
 }

@@ -1,13 +1,13 @@
-/* From a Python object to an operand. All but plain arrays and tensors pass tokendraw._gate first.
- * NumPy's and CuPy's arrays, and libraries with DLPack's exchange table, are read in C alone;
- * tokendraw._libraries describes everything else. */
-#include "python/operand.h"
+#include "python/intake.h"
 
-static bool set_ndim(operand *op, Py_ssize_t ndim) {
-    if (ndim < 0 || ndim > MAX_AXES)
-        return tdpy_fail(PyExc_ValueError, "%s has %zd axes; reshape it to at most %d", op->name,
-                         ndim, MAX_AXES);
-    op->ndim = (int)ndim;
+#include "python/cupy.h"
+#include "python/tensors.h"
+
+static bool set_ndim(tdc_view *view, Py_ssize_t ndim) {
+    if (ndim < 0 || ndim > TDC_MAX_AXES)
+        return tdpy_fail(PyExc_ValueError, "%s has %zd axes; reshape it to at most %d", view->name,
+                         ndim, TDC_MAX_AXES);
+    view->ndim = (int)ndim;
     return true;
 }
 
@@ -15,15 +15,15 @@ static bool set_ndim(operand *op, Py_ssize_t ndim) {
 
 /* False, with no error set, if it needs converting. */
 static bool read_numpy(operand *op, PyArrayObject *array) {
-    op->type = tdpy_type_of_numpy(PyArray_DESCR(array));
-    op->data = PyArray_DATA(array);
-    op->ndim = PyArray_NDIM(array);
-    op->writable = PyArray_ISWRITEABLE(array);
-    for (int axis = 0; axis < op->ndim; axis++) {
-        op->shape[axis] = PyArray_DIM(array, axis);
-        op->strides[axis] = PyArray_STRIDE(array, axis);
+    op->view->type = tdpy_type_of_numpy(PyArray_DESCR(array));
+    op->view->data = PyArray_DATA(array);
+    op->view->ndim = PyArray_NDIM(array);
+    op->view->writable = PyArray_ISWRITEABLE(array);
+    for (int axis = 0; axis < op->view->ndim; axis++) {
+        op->view->shape[axis] = PyArray_DIM(array, axis);
+        op->view->strides[axis] = PyArray_STRIDE(array, axis);
     }
-    return op->type != TD_NONE;
+    return op->view->type != TD_NONE;
 }
 
 /* Takes over the reference to `copy`, which is NULL after an error. */
@@ -33,18 +33,19 @@ static bool read_copy(operand *op, PyObject *copy) {
     Py_XDECREF(op->keeper);
     op->keeper = copy;
     if (!PyArray_Check(copy) || !read_numpy(op, (PyArrayObject *)copy))
-        return tdpy_fail(PyExc_TypeError, "%s is %.80R; pass real numbers", op->name, op->object);
-    op->writable = false; /* the caller would not see what was written */
+        return tdpy_fail(PyExc_TypeError, "%s is %.80R; pass real numbers", op->view->name,
+                         op->object);
+    op->view->writable = false; /* the caller would not see what was written */
     return true;
 }
 
 bool tdpy_operand_convert(operand *op, const char *function) {
-    td_type type = op->type;
-    PyObject *view = tdpy_numpy_view(op);
+    td_type type = op->view->type;
+    PyObject *view = tdpy_numpy_view(op->view, op->keeper ? op->keeper : op->object);
     if (!read_copy(op, tdpy_call_helper(HELPER_CONVERT, function, "(N)", view)))
         return false;
-    if (type == TD_BFLOAT16 && op->type == TD_UINT16)
-        op->type = type;
+    if (type == TD_BFLOAT16 && op->view->type == TD_UINT16)
+        op->view->type = type;
     return true;
 }
 
@@ -52,60 +53,60 @@ bool tdpy_operand_convert(operand *op, const char *function) {
 
 /* What NumPy guarantees, but another library's description may lack. */
 static bool check_description(const operand *op) {
-    for (int axis = 0; axis < op->ndim; axis++)
-        if (op->shape[axis] < 0)
+    for (int axis = 0; axis < op->view->ndim; axis++)
+        if (op->view->shape[axis] < 0)
             return tdpy_fail(PyExc_ValueError, "%s has shape %s; a size cannot be negative",
-                             op->name, tdpy_say_shape(op->ndim, op->shape).text);
-    if (!op->data && tdpy_size(op->ndim, op->shape))
+                             op->view->name, tdc_say_shape(op->view->ndim, op->view->shape).text);
+    if (!op->view->data && tdc_size(op->view->ndim, op->view->shape))
         return tdpy_fail(PyExc_ValueError, "%s has no memory; pass an array that holds its values",
-                         op->name);
+                         op->view->name);
     return true;
 }
 
 static bool refuse_code(const operand *op, const dl_tensor *tensor) {
     const int code = tensor->code, bits = tensor->bits * tensor->lanes;
     if (code == DL_COMPLEX)
-        return tdpy_fail(PyExc_TypeError, "%s has type complex%d; pass real numbers", op->name,
-                         bits);
+        return tdpy_fail(PyExc_TypeError, "%s has type complex%d; pass real numbers",
+                         op->view->name, bits);
     if (code >= DL_FIRST_SMALL_FLOAT && code <= DL_LAST_SMALL_FLOAT)
         return tdpy_fail(PyExc_TypeError,
                          "%s has a float%d type; convert it to bfloat16, float16 or float32",
-                         op->name, tensor->bits);
+                         op->view->name, tensor->bits);
     return tdpy_fail(PyExc_TypeError,
                      "%s has DLPack type code %d, of %d bits; convert it to float32 or int64",
-                     op->name, code, bits);
+                     op->view->name, code, bits);
 }
 
 bool tdpy_operand_from_dlpack(operand *op, const dl_tensor *tensor) {
     if (tensor->device_type == DL_CUDA || tensor->device_type == DL_CUDA_MANAGED)
-        op->device = tensor->device_id;
+        op->view->device = tensor->device_id;
     else if (tensor->device_type != DL_CPU && tensor->device_type != DL_CUDA_HOST)
         return tdpy_fail(
             PyExc_TypeError,
-            "%s is on a device of DLPack type %d; move it to the host or a CUDA device", op->name,
-            tensor->device_type);
-    op->type = tensor->lanes == 1 ? tdpy_type_of_code(tensor->code, tensor->bits) : TD_NONE;
-    if (op->type == TD_NONE)
+            "%s is on a device of DLPack type %d; move it to the host or a CUDA device",
+            op->view->name, tensor->device_type);
+    op->view->type = tensor->lanes == 1 ? tdpy_type_of_code(tensor->code, tensor->bits) : TD_NONE;
+    if (op->view->type == TD_NONE)
         return refuse_code(op, tensor);
-    if (!set_ndim(op, tensor->ndim))
+    if (!set_ndim(op->view, tensor->ndim))
         return false;
     op->foreign = true;
-    op->data = tensor->data ? (char *)tensor->data + tensor->byte_offset : NULL;
-    for (int axis = 0; axis < op->ndim; axis++) {
-        op->shape[axis] = tensor->shape[axis];
+    op->view->data = tensor->data ? (char *)tensor->data + tensor->byte_offset : NULL;
+    for (int axis = 0; axis < op->view->ndim; axis++) {
+        op->view->shape[axis] = tensor->shape[axis];
         if (tensor->strides)
-            op->strides[axis] = tensor->strides[axis] * td_type_size(op->type);
+            op->view->strides[axis] = tensor->strides[axis] * td_type_size(op->view->type);
     }
     if (!tensor->strides)
-        tdpy_set_c_order(op);
+        tdc_set_c_order(op->view);
     return check_description(op);
 }
 
 static bool read_versioned(operand *op, const dl_versioned *managed) {
     if (managed->major != DL_MAJOR)
         return tdpy_fail(PyExc_TypeError, "%s comes as DLPack %u; pass an array of DLPack 1",
-                         op->name, managed->major);
-    op->writable &= !(managed->flags & (DL_READ_ONLY | DL_IS_COPIED));
+                         op->view->name, managed->major);
+    op->view->writable &= !(managed->flags & (DL_READ_ONLY | DL_IS_COPIED));
     return tdpy_operand_from_dlpack(op, &managed->tensor);
 }
 
@@ -115,7 +116,7 @@ static bool read_capsule(operand *op, PyObject *capsule) {
         return read_versioned(op, PyCapsule_GetPointer(capsule, DL_VERSIONED_CAPSULE));
     if (!PyCapsule_IsValid(capsule, DL_CAPSULE))
         return tdpy_fail(PyExc_TypeError, "%s.__dlpack__() gave %.80R; it must give a new capsule",
-                         op->name, capsule);
+                         op->view->name, capsule);
     const dl_managed *managed = PyCapsule_GetPointer(capsule, DL_CAPSULE);
     return tdpy_operand_from_dlpack(op, &managed->tensor);
 }
@@ -156,7 +157,7 @@ static bool refuse_export(const operand *op) {
     error = PyObject_CallFunction(
         PyExc_TypeError, "N",
         PyUnicode_FromFormat("%s cannot be read; pass a dense array on the host or a CUDA device",
-                             op->name));
+                             op->view->name));
     if (error) {
         PyException_SetCause(error, Py_XNewRef(cause));
         PyErr_SetObject(PyExc_TypeError, error);
@@ -170,9 +171,9 @@ static bool refuse_export(const operand *op) {
 
 static bool read_by_exchange(operand *op) {
     /* Borrowing is quicker, but does not tell whether the array may be written. A tensor may. */
-    if (op->exchange->lend && (op->tensor || !op->written)) {
+    if (op->exchange->lend && (op->tensor || !op->view->written)) {
         dl_tensor tensor;
-        op->writable = op->tensor;
+        op->view->writable = op->tensor;
         if (op->exchange->lend(op->object, &tensor))
             return refuse_export(op);
         return tdpy_operand_from_dlpack(op, &tensor);
@@ -181,14 +182,14 @@ static bool read_by_exchange(operand *op) {
     if (op->exchange->from_object(op->object, &managed))
         return refuse_export(op);
     op->managed = managed;
-    op->writable = true;
+    op->view->writable = true;
     return read_versioned(op, managed);
 }
 
 bool tdpy_operand_find_stream(operand *op) {
-    if (!op->exchange || op->device == HOST)
+    if (!op->exchange || op->view->device == TDC_HOST)
         return true;
-    if (op->exchange->current_stream(DL_CUDA, op->device, &op->stream))
+    if (op->exchange->current_stream(DL_CUDA, op->view->device, &op->stream))
         return false;
     op->stream = tdpy_stream_from_handle((intptr_t)op->stream);
     return true;
@@ -196,16 +197,16 @@ bool tdpy_operand_find_stream(operand *op) {
 
 /* The CUDA array interface */
 
-bool tdpy_operand_set_layout(operand *op, const char *type, PyObject *shape) {
-    op->type = TD_FLOAT64;
-    while (op->type != TD_NONE && strcmp(tdpy_types[op->type].name, type) != 0)
-        op->type--;
-    if (op->type == TD_NONE)
+bool tdpy_set_layout(tdc_view *view, const char *type, PyObject *shape) {
+    view->type = TD_FLOAT64;
+    while (view->type != TD_NONE && strcmp(tdc_say_type(view->type), type) != 0)
+        view->type--;
+    if (view->type == TD_NONE)
         return tdpy_fail(PyExc_TypeError, "%s has type %s; convert it to float32 or int64",
-                         op->name, type);
-    if (!set_ndim(op, PyTuple_Size(shape)) || !tdpy_read_axes(shape, op->ndim, op->shape))
+                         view->name, type);
+    if (!set_ndim(view, PyTuple_Size(shape)) || !tdpy_read_axes(shape, view->ndim, view->shape))
         return false;
-    tdpy_set_c_order(op);
+    tdc_set_c_order(view);
     return true;
 }
 
@@ -215,25 +216,26 @@ static bool read_device_memory(operand *op, PyObject *memory) {
     const char *type;
     PyObject *shape, *strides;
     if (!PyArg_ParseTuple(memory, "KsOO", &address, &type, &shape, &strides) ||
-        !tdpy_operand_set_layout(op, type, shape) ||
-        (strides != Py_None && !tdpy_read_axes(strides, op->ndim, op->strides)))
+        !tdpy_set_layout(op->view, type, shape) ||
+        (strides != Py_None && !tdpy_read_axes(strides, op->view->ndim, op->view->strides)))
         return false;
     op->foreign = true;
-    op->data = (char *)(uintptr_t)address;
-    if (!check_description(op) || !tdpy_cuda_ok(td_runtime_locate(op->data, &op->device)))
+    op->view->data = (char *)(uintptr_t)address;
+    if (!check_description(op) ||
+        !tdpy_cuda_ok(td_runtime_locate(op->view->data, &op->view->device)))
         return false;
-    return op->device >= 0 ||
+    return op->view->device >= 0 ||
            tdpy_fail(PyExc_ValueError,
-                     "%s points to %p, which no CUDA device can read; pass device memory", op->name,
-                     op->data);
+                     "%s points to %p, which no CUDA device can read; pass device memory",
+                     op->view->name, op->view->data);
 }
 
 /* Any object */
 
 static bool read_described(operand *op, void *stream) {
     PyObject *description =
-        tdpy_call_helper(HELPER_LIBRARIES, "describe", "(sOLi)", op->name, op->object,
-                         tdpy_handle_of_stream(stream), op->written);
+        tdpy_call_helper(HELPER_LIBRARIES, "describe", "(sOLi)", op->view->name, op->object,
+                         tdpy_handle_of_stream(stream), op->view->written);
     if (!description || !PyTuple_Check(description))
         return read_copy(op, description);
     op->keeper = description;
@@ -243,12 +245,18 @@ static bool read_described(operand *op, void *stream) {
     if (!PyArg_ParseTuple(description, "OLp", &memory, &handle, &writable))
         return false;
     op->stream = tdpy_stream_from_handle(handle);
-    op->writable = writable;
+    op->view->writable = writable;
     return PyTuple_Check(memory) ? read_device_memory(op, memory) : read_capsule(op, memory);
 }
 
 bool tdpy_is_direct(PyObject *object) {
     return PyArray_Check(object) || tdpy_is_cupy(object) || exchange_of(object);
+}
+
+bool tdpy_may_be_written(PyObject *object) {
+    return tdpy_is_exact_tensor(object) || PyArray_CheckExact(object) ||
+           !(object == Py_None || PyArray_IsAnyScalar(object) || PyList_Check(object) ||
+             PyTuple_Check(object));
 }
 
 bool tdpy_operand_adopt_tensor(operand *op, PyObject *tensor, const dl_exchange *exchange) {
@@ -275,8 +283,6 @@ static bool read_plain_tensor(operand *op, PyObject *object) {
         return true;
     PyErr_Clear();
     tdpy_operand_release(op);
-    op->object = op->implementation = NULL;
-    op->managed = NULL;
     return false;
 }
 
@@ -290,6 +296,6 @@ bool tdpy_operand_read(operand *op, PyObject *object, void *stream) {
     PyErr_Clear();
     tdpy_find_torch();
     tdpy_find_cupy();
-    op->object = tdpy_call_helper(HELPER_GATE, "admit", "(sO)", op->name, object);
+    op->object = tdpy_call_helper(HELPER_GATE, "admit", "(sO)", op->view->name, object);
     return op->object && read_admitted(op, stream);
 }

@@ -86,10 +86,10 @@ int tdpy_keyword_group(keyword key) {
     return keywords[key].group;
 }
 
-phrase tdpy_say_default(keyword key) {
+tdc_phrase tdpy_say_default(keyword key) {
     const keyword_facts *k = &keywords[key];
     const bool lacks_point = !strcmp(k->kind, "real") && !strpbrk(k->initial, ".e");
-    phrase p;
+    tdc_phrase p;
     snprintf(p.text, sizeof p.text, "%s%s", k->initial, lacks_point ? ".0" : "");
     return p;
 }

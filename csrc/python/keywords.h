@@ -62,7 +62,7 @@ const char *tdpy_keyword_name(keyword key);
 int tdpy_keyword_group(keyword key);
 
 /* As Python source. */
-phrase tdpy_say_default(keyword key);
+tdc_phrase tdpy_say_default(keyword key);
 
 /* Fills `given` with borrowed references. An argument that is left out or None becomes NULL. */
 bool tdpy_sort_arguments(const signature *function, PyObject *const *args, Py_ssize_t positional,

@@ -1,9 +1,11 @@
 /* tokendraw._native: the public functions, and the private ones that set and show how they run. */
 #define TDPY_IMPORTS_NUMPY
-#include "python/request.h"
+#include "python/binding.h"
 
 #include "core/base/float_mode.h"
+#include "python/device_memory.h"
 #include "python/docstrings.h"
+#include "python/serve.h"
 
 /* The public functions. Reading their arguments rounds numbers, so it needs the default mode. */
 
@@ -163,7 +165,7 @@ PyMODINIT_FUNC PyInit__native(void) {
         .m_size = -1,
         .m_methods = methods,
     };
-    if (_import_array() < 0 || !tdpy_request_init() || !write_docstrings())
+    if (_import_array() < 0 || !tdpy_serve_init() || !write_docstrings())
         return NULL;
     PyObject *module = PyModule_Create(&definition);
     if (module && PyModule_AddFunctions(module, tdpy_device_memory_methods) < 0)

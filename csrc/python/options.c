@@ -1,5 +1,6 @@
-/* The arguments that hold for a whole call: choices by name, switches, sizes and the stream. */
-#include "python/request.h"
+#include "python/options.h"
+
+#include "python/settings.h"
 
 /* The names of an enum's values, in its order. The first is the default. */
 typedef const char *const choices[];
@@ -35,9 +36,9 @@ static bool read_choices(request *r) {
     if (!read_choice(r, KEY_order, orders, &order) || !read_choice(r, KEY_ties, ties, &tie_rule) ||
         !read_choice(r, KEY_logprobs_of, distributions, &distribution))
         return false;
-    r->call.order = (td_order)order;
-    r->call.ties = (td_ties)tie_rule;
-    r->call.logprobs_of = (td_logprobs_of)distribution;
+    r->frame.call.order = (td_order)order;
+    r->frame.call.ties = (td_ties)tie_rule;
+    r->frame.call.logprobs_of = (td_logprobs_of)distribution;
     return true;
 }
 
@@ -65,17 +66,16 @@ static bool read_switches(request *r) {
                          "force_drawn is set beside n=%.80S; leave one of them out",
                          r->given[KEY_n]);
     r->check = !r->given[KEY_check] ? CHECK_DEFAULT : check ? CHECK_ALWAYS : CHECK_NEVER;
-    r->call.advance = advance ? TD_ADVANCE_GOOD_ROWS : TD_ADVANCE_NONE;
-    r->call.force_drawn = force_drawn && r->given[KEY_logprobs];
+    r->frame.call.advance = advance ? TD_ADVANCE_GOOD_ROWS : TD_ADVANCE_NONE;
+    r->frame.call.force_drawn = force_drawn && r->given[KEY_logprobs];
     return true;
 }
 
 bool tdpy_read_options(request *r) {
-    r->draws = r->logprobs = NO_AXIS;
-    int64_t last_offset = TD_MAX_TOKENS - (r->input ? r->columns : 1);
-    return read_choices(r) && tdpy_read_whole(r, KEY_n, 1, TD_MAX_ITEMS, &r->draws) &&
-           tdpy_read_whole(r, KEY_logprobs, 0, TD_MAX_ITEMS, &r->logprobs) &&
-           tdpy_read_whole(r, KEY_vocab_offset, 0, last_offset, &r->call.vocab_offset) &&
+    int64_t last_offset = TD_MAX_TOKENS - (r->input ? r->frame.columns : 1);
+    return read_choices(r) && tdpy_read_whole(r, KEY_n, 1, TD_MAX_ITEMS, &r->frame.draws) &&
+           tdpy_read_whole(r, KEY_logprobs, 0, TD_MAX_ITEMS, &r->frame.logprobs) &&
+           tdpy_read_whole(r, KEY_vocab_offset, 0, last_offset, &r->frame.call.vocab_offset) &&
            read_switches(r);
 }
 

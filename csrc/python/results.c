@@ -1,44 +1,33 @@
-/* The arrays that a call returns: made in the input's library, or given as `out`. */
-#include "python/request.h"
+#include "python/results.h"
 
-static bool draws(const request *r) {
-    return r->function->groups & DRAW;
-}
-
-static td_array *main_slot(request *r) {
-    return draws(r) ? &r->call.tokens : &r->call.filtered;
-}
-
-static int64_t main_length(const request *r) {
-    return draws(r) ? r->draws : r->columns;
-}
+#include "call/results.h"
+#include "python/cupy.h"
+#include "python/intake.h"
+#include "python/tensors.h"
 
 bool tdpy_read_out(request *r) {
     PyObject *object = r->given[KEY_out];
     if (!object)
         return true;
-    if (PyArray_IsAnyScalar(object) || PyList_Check(object) || PyTuple_Check(object))
+    if (!tdpy_may_be_written(object))
         return tdpy_fail(PyExc_TypeError, "out is %.80R; pass an array", object);
-    operand *out = r->out = tdpy_add_operand(r, "out", object, true);
-    if (!out)
-        return false;
-    if (draws(r) ? out->type != TD_INT32 && out->type != TD_INT64 : out->type != TD_FLOAT32)
-        return tdpy_refuse_type(out, draws(r) ? "an int32 or int64 array" : "a float32 array");
-    return tdpy_bind_exact(r, out, main_slot(r), main_length(r));
+    r->out = tdpy_add_operand(r, "out", object, true);
+    return r->out && tdc_take_out(&r->frame, r->out->view);
 }
 
 /* Making results. Each of these is given an operand that has its type and shape. */
 
 static bool make_with_numpy(request *r, operand *op) {
-    if (op->ndim == 0) {
-        op->data = (char *)&r->scalars[r->scalar_count++];
+    if (op->view->ndim == 0) {
+        op->view->data = (char *)&r->scalars[op - r->results];
         return true;
     }
-    op->object = PyArray_SimpleNew(op->ndim, (npy_intp *)op->shape, tdpy_types[op->type].numpy);
+    op->object = PyArray_SimpleNew(op->view->ndim, (npy_intp *)op->view->shape,
+                                   tdpy_types[op->view->type].numpy);
     if (!op->object)
         return false;
-    op->data = PyArray_DATA((PyArrayObject *)op->object);
-    tdpy_set_c_order(op);
+    op->view->data = PyArray_DATA((PyArrayObject *)op->object);
+    tdc_set_c_order(op->view);
     return true;
 }
 
@@ -48,8 +37,8 @@ static void set_allocation_error(void *context, const char *kind, const char *me
 
 static bool make_by_exchange(const request *r, operand *op) {
     const dl_exchange *exchange = r->input->exchange;
-    dl_tensor prototype = tdpy_dlpack_of(op);
-    PyObject *error = r->device == HOST ? PyExc_MemoryError : PyExc_RuntimeError;
+    dl_tensor prototype = tdpy_dlpack_of(op->view);
+    PyObject *error = r->frame.device == TDC_HOST ? PyExc_MemoryError : PyExc_RuntimeError;
     dl_versioned *managed;
     if (exchange->allocate(&prototype, &managed, error, set_allocation_error))
         return false;
@@ -65,10 +54,10 @@ static bool make_by_exchange(const request *r, operand *op) {
 }
 
 static bool make_in_python(const request *r, operand *op) {
-    PyObject *array = tdpy_call_helper(HELPER_LIBRARIES, "allocate", "(ONsiLO)", r->input->object,
-                                       tdpy_tuple(op->ndim, op->shape), tdpy_types[op->type].name,
-                                       r->device, tdpy_handle_of_stream(r->stream),
-                                       r->stream == r->input->stream ? Py_False : Py_True);
+    PyObject *array = tdpy_call_helper(
+        HELPER_LIBRARIES, "allocate", "(ONsiLO)", r->input->object,
+        tdpy_tuple(op->view->ndim, op->view->shape), tdc_say_type(op->view->type), r->frame.device,
+        tdpy_handle_of_stream(r->stream), r->stream == r->input->stream ? Py_False : Py_True);
     bool ok = array && tdpy_operand_read(op, array, r->stream);
     Py_XDECREF(array);
     return ok;
@@ -80,13 +69,13 @@ static maker choose_maker(const request *r) {
     const operand *input = r->input;
     if (!input->foreign)
         return BY_NUMPY;
-    if (r->device != HOST && r->stream != input->stream)
+    if (r->frame.device != TDC_HOST && r->stream != input->stream)
         return BY_HELPER;
     if (input->cupy)
         return BY_CUPY;
     if (!input->exchange)
         return BY_HELPER;
-    return input->tensor && tdpy_torch_allocates_on(r->device) ? BY_TORCH : BY_EXCHANGE;
+    return input->tensor && tdpy_torch_allocates_on(r->frame.device) ? BY_TORCH : BY_EXCHANGE;
 }
 
 static bool allocate(request *r, operand *op) {
@@ -99,45 +88,27 @@ static bool allocate(request *r, operand *op) {
     }
 }
 
-static bool make(request *r, const char *name, td_array *slot, td_type type, int64_t length) {
-    operand *op = tdpy_new_operand(r, name);
-    op->written = true;
-    op->device = r->device;
-    op->type = type;
-    const bool for_sequences = slot == &r->extras.emitted;
-    op->ndim = for_sequences ? r->outer : r->lead + (length != NO_AXIS);
-    for (int axis = 0; axis < op->ndim; axis++)
-        op->shape[axis] = axis < r->lead ? r->input->shape[axis] : length;
-    if (!allocate(r, op))
-        return false;
-    (for_sequences ? tdpy_bind_outer : tdpy_bind)(r, op, slot);
-    return true;
-}
-
 bool tdpy_make_results(request *r) {
-    td_call *call = &r->call;
-    r->results = r->operands + r->operand_count;
-    r->scalar_count = 0;
-    if (!r->out || r->logprobs != NO_AXIS)
+    tdc_result results[TDC_MOST_RESULTS];
+    const int first = r->out != NULL, count = tdc_list_results(&r->frame, results);
+    r->results = r->operands + r->frame.view_count;
+    if (first < count)
         r->maker = choose_maker(r);
-    if (!r->out &&
-        !make(r, "tokens", main_slot(r), draws(r) ? TD_INT64 : TD_FLOAT32, main_length(r)))
-        return false;
-    if (r->extras.verify)
-        return make(r, "count", &r->extras.emitted, TD_INT64, NO_AXIS);
-    return r->logprobs == NO_AXIS ||
-           (make(r, "logprob", &call->logprob, TD_FLOAT32, r->draws) &&
-            make(r, "top_ids", &call->top_ids, TD_INT64, r->logprobs) &&
-            make(r, "top_logprobs", &call->top_logprobs, TD_FLOAT32, r->logprobs) &&
-            make(r, "support", &call->support, TD_INT64, NO_AXIS) &&
-            make(r, "entropy", &call->entropy, TD_FLOAT32, NO_AXIS));
+    for (int i = first; i < count; i++) {
+        operand *op = tdpy_new_operand(r, results[i].name);
+        tdc_shape_result(&r->frame, &results[i], op->view);
+        if (!allocate(r, op))
+            return false;
+        tdc_bind_result(&r->frame, &results[i], op->view);
+    }
+    return true;
 }
 
 /* Handing results over */
 
 static PyObject *numpy_scalar(const operand *op) {
-    PyArray_Descr *dtype = PyArray_DescrFromType(tdpy_types[op->type].numpy);
-    PyObject *scalar = dtype ? PyArray_Scalar(op->data, dtype, NULL) : NULL;
+    PyArray_Descr *dtype = PyArray_DescrFromType(tdpy_types[op->view->type].numpy);
+    PyObject *scalar = dtype ? PyArray_Scalar(op->view->data, dtype, NULL) : NULL;
     Py_XDECREF((PyObject *)dtype);
     return scalar;
 }
@@ -159,15 +130,16 @@ static PyObject *deliver_one(request *r, const operand *op) {
                             tdpy_handle_of_stream(r->stream), arrays_in_use(r));
 }
 
-/* The fields of a Draw, in the order in which tdpy_make_results makes them. */
-static const char *const field_names[] = {"tokens",       "logprob", "top_ids",
-                                          "top_logprobs", "support", "entropy"};
-static PyObject *interned_fields[COUNT_OF(field_names)];
+static PyObject *field_names[TDC_MOST_RESULTS];
+static int field_count;
 static PyTypeObject *draw_type;
 
-static bool load_draw_type(void) {
-    for (int i = 0; i < COUNT_OF(field_names); i++)
-        if (!(interned_fields[i] = PyUnicode_InternFromString(field_names[i])))
+/* A Draw's fields have the names of the results. */
+static bool load_draw_type(request *r) {
+    tdc_result results[TDC_MOST_RESULTS];
+    field_count = tdc_list_results(&r->frame, results);
+    for (int i = 0; i < field_count; i++)
+        if (!(field_names[i] = PyUnicode_InternFromString(results[i].name)))
             return false;
     draw_type = (PyTypeObject *)tdpy_helper(HELPER_RESULTS, "Draw");
     return draw_type != NULL;
@@ -175,13 +147,13 @@ static bool load_draw_type(void) {
 
 /* Fills the slots as the frozen dataclass's __init__ would, without the cost of running it. */
 static PyObject *deliver_draw(request *r) {
-    if (!draw_type && !load_draw_type())
+    if (!draw_type && !load_draw_type(r))
         return NULL;
     PyObject *draw = PyType_GenericAlloc(draw_type, 0);
     const operand *next = r->results;
-    for (int i = 0; draw && i < COUNT_OF(field_names); i++) {
+    for (int i = 0; draw && i < field_count; i++) {
         PyObject *value = deliver_one(r, i == 0 && r->out ? r->out : next++);
-        if (!value || PyObject_GenericSetAttr(draw, interned_fields[i], value) < 0)
+        if (!value || PyObject_GenericSetAttr(draw, field_names[i], value) < 0)
             Py_CLEAR(draw);
         Py_XDECREF(value);
     }
@@ -199,9 +171,9 @@ static PyObject *deliver_verified(request *r) {
 }
 
 PyObject *tdpy_deliver(request *r) {
-    if (r->extras.verify)
+    if (r->frame.extras.verify)
         return deliver_verified(r);
-    if (r->logprobs != NO_AXIS)
+    if (r->frame.logprobs != TDC_NO_AXIS)
         return deliver_draw(r);
     return deliver_one(r, r->out ? r->out : r->results);
 }

@@ -1,6 +1,7 @@
-/* Running a request on the CPU. */
-#include "python/request.h"
+#include "python/run_host.h"
 
+#include "call/faults.h"
+#include "call/parts.h"
 #include "core/plan/plan.h"
 #include "python/pool.h"
 #include "python/signals.h"
@@ -40,8 +41,8 @@ static void return_scratch(scratch s) {
 }
 
 static double work_of_a_row(const request *r) {
-    const td_call *call = &r->call;
-    return (double)(r->columns + call->history.length + call->bias_ids.length +
+    const td_call *call = &r->frame.call;
+    return (double)(r->frame.columns + call->history.length + call->bias_ids.length +
                     call->top_ids.length + WORK_OF_A_DRAW * TD_MAX(call->tokens.length, 1));
 }
 
@@ -50,22 +51,23 @@ static void choose_workers(request *r, int64_t part_rows) {
     if (!tdpy_options.always_share)
         workers = TD_MIN(workers, (double)part_rows * work_of_a_row(r) / WORK_WORTH_A_THREAD);
     if (workers >= 2) {
-        r->call.workers = (int32_t)workers;
-        r->call.parallel = td_pool_run;
+        r->frame.call.workers = (int32_t)workers;
+        r->frame.call.parallel = td_pool_run;
     }
 }
 
 /* The most that a row can read, if each draw opens all of it. */
 static double most_work_of_a_row(const request *r) {
-    return work_of_a_row(r) + (double)r->columns * (double)TD_MAX(r->call.tokens.length - 1, 0) +
-           (double)r->positions;
+    return work_of_a_row(r) +
+           (double)r->frame.columns * (double)TD_MAX(r->frame.call.tokens.length - 1, 0) +
+           (double)r->frame.positions;
 }
 
 /* Copies each sequence's step to `saved`, or back. */
 static void move_steps(request *r, int64_t *saved, bool back) {
-    const operand *steps = tdpy_operand_in(r, &r->call.step.rows);
-    for (int64_t row = 0; row < r->rows; row += r->positions, saved++) {
-        char *item = tdpy_row_of(r, steps, row);
+    const tdc_view *steps = tdc_view_in(&r->frame, &r->frame.call.step.rows);
+    for (int64_t row = 0; row < r->frame.rows; row += r->frame.positions, saved++) {
+        char *item = tdc_row_of(&r->frame, steps, row);
         if (back)
             td_store_bits(item, td_type_size(steps->type), (uint64_t)*saved);
         else
@@ -76,10 +78,11 @@ static void move_steps(request *r, int64_t *saved, bool back) {
 /* Needs no GIL. Leaves *row at the first row of the part that failed. */
 static td_status run_parts(request *r, int64_t part_rows, void *workspace, size_t bytes,
                            int64_t *row) {
-    for (*row = 0; *row < r->rows; *row += part_rows) {
-        tdpy_select_part(r, *row);
-        td_status status = td_host_run(&r->call, workspace, bytes);
-        if (status != TD_OK && (status != TD_BAD_ROW || r->call.faults || TD_MUST_STOP(&r->extras)))
+    for (*row = 0; *row < r->frame.rows; *row += part_rows) {
+        tdc_select_part(&r->frame, *row);
+        td_status status = td_host_run(&r->frame.call, workspace, bytes);
+        if (status != TD_OK &&
+            (status != TD_BAD_ROW || r->frame.call.faults || TD_MUST_STOP(&r->frame.extras)))
             return status;
     }
     return TD_OK;
@@ -90,13 +93,13 @@ static bool run_and_check(request *r, int64_t part_rows, void *workspace, size_t
                           bool *fits) {
     int64_t row;
     td_status status;
-    if (r->extras.must_stop) {
+    if (r->frame.extras.must_stop) {
         tdpy_start_watch((int)(WORK_WORTH_THE_CLOCK / most_work_of_a_row(r)));
         status = run_parts(r, part_rows, workspace, bytes, &row);
         if (!tdpy_end_watch())
             return false;
     } else {
-        bool is_long = (double)r->rows * work_of_a_row(r) >= WORK_WORTH_THE_GIL;
+        bool is_long = (double)r->frame.rows * work_of_a_row(r) >= WORK_WORTH_THE_GIL;
         PyThreadState *thread = is_long ? PyEval_SaveThread() : NULL;
         status = run_parts(r, part_rows, workspace, bytes, &row);
         if (is_long)
@@ -104,20 +107,23 @@ static bool run_and_check(request *r, int64_t part_rows, void *workspace, size_t
     }
     if (fits && status == TD_SMALL_WORKSPACE)
         return *fits = false;
-    return (status != TD_BAD_ROW || tdpy_check_faults(r, r->call.faults, row, part_rows)) &&
+    return (status != TD_BAD_ROW ||
+            tdc_check_faults(&r->frame, r->frame.call.faults, row, part_rows)) &&
            tdpy_status_ok(status);
 }
 
 /* With a workspace of at least `bytes`. */
 static bool run_in_scratch(request *r, int64_t part_rows, bool raises, size_t bytes, bool *fits) {
     /* A call that raises leaves every step as it was, though some of its rows may have ended. */
-    const bool saves = r->call.advance && (r->extras.must_stop || part_rows < r->rows);
-    const size_t step_bytes = saves ? (size_t)(r->rows / r->positions) * sizeof(int64_t) : 0;
+    const bool saves =
+        r->frame.call.advance && (r->frame.extras.must_stop || part_rows < r->frame.rows);
+    const size_t step_bytes =
+        saves ? (size_t)(r->frame.rows / r->frame.positions) * sizeof(int64_t) : 0;
     const size_t own_bytes = step_bytes + (raises ? (size_t)part_rows * sizeof(td_fault) : 0);
     scratch s;
     if (!take_scratch(&s, own_bytes + bytes))
         return false;
-    r->call.faults = raises ? (td_fault *)(s.memory + step_bytes) : NULL;
+    r->frame.call.faults = raises ? (td_fault *)(s.memory + step_bytes) : NULL;
 
     if (saves)
         move_steps(r, (int64_t *)s.memory, false);
@@ -129,20 +135,21 @@ static bool run_in_scratch(request *r, int64_t part_rows, bool raises, size_t by
 }
 
 bool tdpy_run_on_host(request *r, bool raise_for_bad_rows) {
-    int64_t part_rows = tdpy_plan_parts(r);
+    int64_t part_rows = tdc_plan_parts(&r->frame);
     choose_workers(r, part_rows);
-    if (raise_for_bad_rows && r->call.advance)
-        r->call.advance = TD_ADVANCE_ALL_OR_NONE;
-    if ((double)r->rows * most_work_of_a_row(r) >= WORK_WORTH_A_WATCH && tdpy_can_watch_signals())
-        r->extras.must_stop = tdpy_must_stop;
+    if (raise_for_bad_rows && r->frame.call.advance)
+        r->frame.call.advance = TD_ADVANCE_ALL_OR_NONE;
+    if ((double)r->frame.rows * most_work_of_a_row(r) >= WORK_WORTH_A_WATCH &&
+        tdpy_can_watch_signals())
+        r->frame.extras.must_stop = tdpy_must_stop;
 
     /* In a loop the spare memory is enough, and the call is planned only once. */
-    if (part_rows == r->rows && spare.memory) {
+    if (part_rows == r->frame.rows && spare.memory) {
         bool fits = true, ok = run_in_scratch(r, part_rows, raise_for_bad_rows, 0, &fits);
         if (fits)
             return ok;
     }
     size_t bytes;
-    return tdpy_measure_parts(r, part_rows, td_host_workspace, &bytes) &&
+    return tdpy_status_ok(tdc_measure_parts(&r->frame, part_rows, td_host_workspace, &bytes)) &&
            run_in_scratch(r, part_rows, raise_for_bad_rows, bytes, NULL);
 }

@@ -1,6 +1,4 @@
-/* Device memory that lasts for one call. A framework's cache may hold the whole GPU, so the memory
- * comes from the input's library if that can give it, and else from the runtime. */
-#include "python/request.h"
+#include "python/scratch.h"
 
 static void ignore_error(void *Py_UNUSED(context), const char *Py_UNUSED(kind),
                          const char *Py_UNUSED(message)) {}
@@ -9,7 +7,7 @@ static void ignore_error(void *Py_UNUSED(context), const char *Py_UNUSED(kind),
 static void borrow_by_exchange(const request *r, size_t bytes, device_scratch *s) {
     int64_t length = (int64_t)bytes;
     dl_tensor prototype = {.device_type = DL_CUDA,
-                           .device_id = r->device,
+                           .device_id = r->frame.device,
                            .ndim = 1,
                            .code = DL_UINT,
                            .bits = 8,
@@ -23,8 +21,9 @@ static void borrow_by_exchange(const request *r, size_t bytes, device_scratch *s
 }
 
 static void borrow_in_python(const request *r, size_t bytes, device_scratch *s) {
-    s->holder = tdpy_call_helper(HELPER_SCRATCH, "borrow", "(OniL)", r->input->object,
-                                 (Py_ssize_t)bytes, r->device, tdpy_handle_of_stream(r->stream));
+    s->holder =
+        tdpy_call_helper(HELPER_SCRATCH, "borrow", "(OniL)", r->input->object, (Py_ssize_t)bytes,
+                         r->frame.device, tdpy_handle_of_stream(r->stream));
     if (s->holder && PyTuple_Check(s->holder))
         s->data = PyLong_AsVoidPtr(PyTuple_GetItem(s->holder, 1));
 }
@@ -48,7 +47,7 @@ bool tdpy_take_device_scratch(const request *r, size_t bytes, device_scratch *s)
         return false;
     PyErr_Clear();
     td_runtime_error error =
-        td_runtime_allocate(r->device, bytes, r->stream, !tdpy_options.no_pools, &s->own);
+        td_runtime_allocate(r->frame.device, bytes, r->stream, !tdpy_options.no_pools, &s->own);
     s->data = s->own.data;
     return !error ||
            tdpy_fail(PyExc_RuntimeError, "CUDA failed to give the call %zu bytes of scratch: %s",

@@ -1,10 +1,16 @@
-/* Where a call's noise comes from: its seed, and its lanes. */
-#include "python/request.h"
+#include "python/seeds.h"
 
 #include <pthread.h>
 #include <sys/random.h>
 
+#include "call/noise.h"
+#include "call/shapes.h"
+#include "python/cupy.h"
+#include "python/intake.h"
 #include "python/lists.h"
+#include "python/settings.h"
+#include "python/tensors.h"
+#include "python/torch_seed.h"
 
 #define REUSE_LIMIT 32
 
@@ -30,45 +36,33 @@ static bool take_fresh_seed(int64_t *seed) {
     return true;
 }
 
-/* A row's lane is its index over the leading axes along which the seed is broadcast. */
-static int64_t lanes_along(const request *r, const operand *seeds, int axis) {
-    return !seeds || seeds->shape[axis] == 1 ? r->input->shape[axis] : 1;
-}
-
-static void number_lanes(request *r) {
-    const operand *seeds = tdpy_operand_in(r, &r->call.seed.rows);
-    if ((seeds ? tdpy_size(r->outer, seeds->shape) : 1) >= r->rows / r->positions)
-        return;
-    operand *lanes = tdpy_new_operand(r, "lane");
-    lanes->type = TD_INDEX;
-    lanes->ndim = r->outer;
-    int64_t stride = 1;
-    for (int axis = r->outer; axis-- > 0; stride *= lanes->shape[axis]) {
-        lanes->shape[axis] = lanes_along(r, seeds, axis);
-        lanes->strides[axis] = stride;
-    }
-    tdpy_bind_outer(r, lanes, &r->call.lane.rows);
-}
-
 /* Gives the rows whose lane is None the one that they would have had. */
-static bool number_missing_lanes(request *r) {
-    operand *lanes = tdpy_operand_in(r, &r->call.lane.rows);
-    if (!lanes || !r->rows || !tdpy_may_hold_none(r->given[KEY_lane]))
+static bool number_missing_lanes(request *r, const int64_t *shape) {
+    tdc_frame *f = &r->frame;
+    tdc_view *lanes = tdc_view_in(f, &f->call.lane.rows);
+    if (!lanes || !tdpy_may_hold_none(r->given[KEY_lane]))
         return true;
-    const operand *seeds = tdpy_operand_in(r, &r->call.seed.rows);
-    int64_t shape[MAX_AXES];
-    for (int axis = 0; axis < r->outer; axis++)
-        shape[axis] = lanes_along(r, seeds, axis);
     PyObject *filled = tdpy_call_helper(HELPER_CONVERT, "lanes", "(ON)", r->given[KEY_lane],
-                                        tdpy_tuple(r->outer, shape));
+                                        tdpy_tuple(f->outer, shape));
     if (!filled)
         return false;
-    tdpy_operand_release(lanes);
-    tdpy_operand_start(lanes, "lane");
-    bool ok = tdpy_operand_read(lanes, filled, r->stream) &&
-              tdpy_bind_per_row(r, lanes, &r->call.lane.rows);
+    operand *op = tdpy_operand_of(r, lanes);
+    tdpy_operand_release(op);
+    tdc_start_view(lanes, "lane");
+    bool ok =
+        tdpy_operand_read(op, filled, r->stream) && tdc_bind_per_row(f, lanes, &f->call.lane.rows);
     Py_DECREF(filled);
     return ok;
+}
+
+static bool number_lanes(request *r) {
+    int64_t shape[TDC_MAX_AXES];
+    if (!tdc_shape_lanes(&r->frame, shape))
+        return true;
+    if (r->given[KEY_lane])
+        return number_missing_lanes(r, shape);
+    tdc_number_lanes(&r->frame, tdpy_new_operand(r, "lane")->view, shape);
+    return true;
 }
 
 static bool is_torch_seed(PyObject *object, bool *is) {
@@ -99,74 +93,43 @@ static bool read_given_seed(request *r, PyObject *object) {
     return ok;
 }
 
-static bool has_noise(request *r) {
-    return r->function->groups & DRAW || tdpy_setting_is_on(r, TD_SETTING_xtc_probability);
-}
-
 bool tdpy_read_seed(request *r) {
     PyObject *object = r->given[KEY_seed];
     if (object && !read_given_seed(r, object))
         return false;
-    if (!r->input || !has_noise(r))
+    if (!r->input || !tdc_has_noise(&r->frame))
         return true;
-    if (!r->given[KEY_lane])
-        number_lanes(r);
-    else if (!number_missing_lanes(r))
-        return false;
-    return object || take_fresh_seed(&r->call.seed.value);
-}
-
-#define IS_SCALAR(setting) ((setting).rows.type == TD_NONE)
-
-bool tdpy_is_random(request *r) {
-    const td_call *call = &r->call;
-    if (!has_noise(r) || (IS_SCALAR(call->temperature) && call->temperature.value <= 0))
-        return false;
-    bool one_by_k =
-        IS_SCALAR(call->top_k) && call->top_k.value == 1 && call->ties == TD_TIES_LOWEST_ID;
-    bool one_by_p = IS_SCALAR(call->top_p) && call->top_p.value <= 0 && call->ties != TD_TIES_KEEP;
-    return !((one_by_k || one_by_p) && IS_SCALAR(call->min_keep) && call->min_keep.value == 1);
+    return number_lanes(r) && (object || take_fresh_seed(&r->frame.call.seed.value));
 }
 
 /* Stirs a setting into *digest. False if its values are on a device. */
 static bool digest_setting(request *r, const td_integer *setting, uint64_t *digest) {
     const uint64_t odd = 0x9e3779b97f4a7c15;
-    const operand *op = IS_SCALAR(*setting) ? NULL : tdpy_operand_in(r, &setting->rows);
+    const tdc_view *view = tdc_view_in(&r->frame, &setting->rows);
     *digest = (*digest ^ *digest >> 32) * odd + (uint64_t)setting->value;
-    if (!op || op->type == TD_INDEX)
+    if (!view || view->type == TD_INDEX)
         return true;
-    for (int64_t i = op->device == HOST ? tdpy_size(op->ndim, op->shape) : 0; i-- > 0;) {
-        const char *item = op->data + tdpy_offset(op->ndim, op->shape, op->strides, i);
+    for (int64_t i = view->device == TDC_HOST ? tdc_count_items(view) : 0; i-- > 0;) {
         uint64_t bits = 0;
-        memcpy(&bits, item, (size_t)td_type_size(op->type));
+        memcpy(&bits, tdc_item_of(view, i), (size_t)td_type_size(view->type));
         *digest = (*digest ^ *digest >> 32) * odd + bits;
     }
-    return op->device == HOST;
-}
-
-static bool every_row_is_greedy(request *r) {
-    const operand *op = tdpy_operand_in(r, &r->call.temperature.rows);
-    if (!op || op->device != HOST)
-        return false;
-    for (int64_t row = 0; row < r->rows; row++)
-        if (td_load_float(tdpy_row_of(r, op, row), op->type) > 0)
-            return false;
-    return true;
+    return view->device == TDC_HOST;
 }
 
 bool tdpy_watch_seed_reuse(request *r) {
     static uint64_t last_noise;
     static int64_t streak;
-    if (!(r->function->groups & DRAW) || !tdpy_is_random(r))
+    if (!r->frame.purpose.draws || !tdc_is_random(&r->frame))
         return true;
     uint64_t noise = 0;
-    if (!r->seed_repeats || r->given[KEY_step] || !digest_setting(r, &r->call.seed, &noise)) {
+    if (!r->seed_repeats || r->given[KEY_step] || !digest_setting(r, &r->frame.call.seed, &noise)) {
         streak = 0;
         return true;
     }
-    if (every_row_is_greedy(r))
+    if (tdc_every_row_is_greedy(&r->frame))
         return true;
-    digest_setting(r, &r->call.lane, &noise);
+    digest_setting(r, &r->frame.call.lane, &noise);
     streak = noise == last_noise ? streak + 1 : 1;
     last_noise = noise;
     return streak != REUSE_LIMIT ||

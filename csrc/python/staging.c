@@ -1,53 +1,27 @@
-/* Moving operands to where a call runs. Each moves as its extent and keeps its strides. */
-#include "python/request.h"
+#include "python/staging.h"
 
-#include <time.h>
-
-#include "python/signals.h"
+#include "call/shapes.h"
+#include "python/intake.h"
+#include "python/run_host.h"
+#include "python/streams.h"
 
 #define ALIGNMENT 16 /* the kernels' widest load */
 #define BYTES_BETWEEN_SIGNALS ((size_t)128 << 20)
-
-/* A wait spins for so long, and then naps, which can make it end a hundredth late. */
-#define SPIN_NANOSECONDS 10000000
-#define NAP_NANOSECONDS 50000
 
 static size_t aligned(size_t bytes) {
     return (bytes + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
 }
 
 /* No bytes if the operand is not on that side. */
-static extent extent_on(const operand *op, bool host) {
-    return (op->device == HOST) == host ? tdpy_extent(op) : (extent){NULL, 0};
+static tdc_extent extent_on(const tdc_view *view, bool host) {
+    return (view->device == TDC_HOST) == host ? tdc_extent_of(view) : (tdc_extent){NULL, 0};
 }
 
 static size_t bytes_on(request *r, bool host) {
     size_t bytes = 0;
-    for (EACH_OPERAND(op, r))
-        bytes += aligned(extent_on(op, host).bytes);
+    for (TDC_EACH_VIEW(view, &r->frame))
+        bytes += aligned(extent_on(view, host).bytes);
     return bytes;
-}
-
-bool tdpy_await_stream(void *stream) {
-    td_runtime_error error;
-    bool idle = false;
-    const int64_t spin_end = tdpy_nanoseconds() + SPIN_NANOSECONDS;
-    tdpy_start_watch(1);
-    while (!(error = td_runtime_is_idle(stream, &idle)) && !idle && !tdpy_must_stop())
-        if (tdpy_nanoseconds() > spin_end)
-            nanosleep(&(struct timespec){0, NAP_NANOSECONDS}, NULL);
-    return tdpy_end_watch() && tdpy_cuda_ok(error);
-}
-
-bool tdpy_copy_and_wait(void *to, const void *from, size_t bytes, void *stream) {
-    if (tdpy_can_watch_signals() && !tdpy_await_stream(stream))
-        return false;
-    PyThreadState *thread = PyEval_SaveThread();
-    td_runtime_error error = td_runtime_copy(to, from, bytes, stream);
-    if (!error)
-        error = td_runtime_synchronize(stream);
-    PyEval_RestoreThread(thread);
-    return tdpy_cuda_ok(error);
 }
 
 /* To the device */
@@ -55,13 +29,13 @@ bool tdpy_copy_and_wait(void *to, const void *from, size_t bytes, void *stream) 
 /* A column of a large table must not take the table along. */
 static bool close_gaps(request *r) {
     for (EACH_OPERAND(op, r)) {
-        if (op->device != HOST || !tdpy_has_gaps(op))
+        if (op->view->device != TDC_HOST || !tdc_has_gaps(op->view))
             continue;
-        int64_t length = op->slot->length;
+        int64_t length = op->view->slot->length;
         if (!tdpy_operand_convert(op, "compact"))
             return false;
-        tdpy_bind(r, op, op->slot);
-        op->slot->length = length;
+        tdc_bind(&r->frame, op->view, op->view->slot);
+        op->view->slot->length = length;
     }
     return true;
 }
@@ -69,8 +43,8 @@ static bool close_gaps(request *r) {
 /* Packs the host operands, and points each at where its copy will lie in `memory`. */
 static bool pack(request *r, char *packed, char *memory) {
     size_t offset = 0;
-    for (EACH_OPERAND(op, r)) {
-        extent all = extent_on(op, true);
+    for (TDC_EACH_VIEW(view, &r->frame)) {
+        tdc_extent all = extent_on(view, true);
         if (!all.bytes)
             continue;
         for (size_t at = 0; at < all.bytes; at += BYTES_BETWEEN_SIGNALS) {
@@ -79,8 +53,8 @@ static bool pack(request *r, char *packed, char *memory) {
             memcpy(packed + offset + at, all.start + at,
                    TD_MIN(all.bytes - at, BYTES_BETWEEN_SIGNALS));
         }
-        op->data = memory + offset + (op->data - all.start);
-        op->device = r->device;
+        view->data = memory + offset + (view->data - all.start);
+        view->device = r->frame.device;
         offset += aligned(all.bytes);
     }
     return true;
@@ -118,30 +92,32 @@ bool tdpy_upload_operands(request *r, device_scratch *memory) {
 
 /* Sets homes[i] to where operand i was on the device, if it moves. */
 static bool download(request *r, char *copies, char **homes) {
-    for (EACH_OPERAND(op, r)) {
-        extent all = extent_on(op, false);
+    for (TDC_EACH_VIEW(view, &r->frame)) {
+        tdc_extent all = extent_on(view, false);
         if (!all.bytes)
             continue;
-        homes[op - r->operands] = op->data;
+        homes[view - r->frame.views] = view->data;
         if (!tdpy_copy_and_wait(copies, all.start, all.bytes, r->stream))
             return false;
-        op->data = copies + (op->data - all.start);
+        view->data = copies + (view->data - all.start);
         copies += aligned(all.bytes);
     }
     return true;
 }
 
 /* What lies in an operand's gaps is not ours to write. */
-static bool write_back(const operand *op, char *home, void *stream) {
-    if (!tdpy_has_gaps(op)) {
-        extent all = tdpy_extent(op);
-        return tdpy_copy_and_wait(home + (all.start - op->data), all.start, all.bytes, stream);
+static bool write_back(const tdc_view *view, char *home, void *stream) {
+    if (!tdc_has_gaps(view)) {
+        tdc_extent all = tdc_extent_of(view);
+        return tdpy_copy_and_wait(home + (all.start - view->data), all.start, all.bytes, stream);
     }
-    size_t item_bytes = (size_t)td_type_size(op->type);
-    int64_t run = op->strides[op->ndim - 1] == (int64_t)item_bytes ? op->shape[op->ndim - 1] : 1;
-    for (int64_t i = 0; i < tdpy_size(op->ndim, op->shape); i += run) {
-        int64_t offset = tdpy_offset(op->ndim, op->shape, op->strides, i);
-        if (!tdpy_copy_and_wait(home + offset, op->data + offset, (size_t)run * item_bytes, stream))
+    size_t item_bytes = (size_t)td_type_size(view->type);
+    int64_t run =
+        view->strides[view->ndim - 1] == (int64_t)item_bytes ? view->shape[view->ndim - 1] : 1;
+    for (int64_t i = 0; i < tdc_size(view->ndim, view->shape); i += run) {
+        int64_t offset = tdc_offset(view->ndim, view->shape, view->strides, i);
+        if (!tdpy_copy_and_wait(home + offset, view->data + offset, (size_t)run * item_bytes,
+                                stream))
             return false;
     }
     return true;
@@ -149,12 +125,12 @@ static bool write_back(const operand *op, char *home, void *stream) {
 
 bool tdpy_run_through_host(request *r) {
     size_t bytes = bytes_on(r, false);
-    char *homes[MAX_OPERANDS] = {NULL}, *copies = malloc(TD_MAX(bytes, 1));
+    char *homes[TDC_MAX_VIEWS] = {NULL}, *copies = malloc(TD_MAX(bytes, 1));
     bool ok = (copies || PyErr_NoMemory()) && download(r, copies, homes) &&
               tdpy_run_on_host(r, r->check == CHECK_ALWAYS);
-    for (EACH_OPERAND(op, r))
-        if (ok && op->written && homes[op - r->operands])
-            ok = write_back(op, homes[op - r->operands], r->stream);
+    for (TDC_EACH_VIEW(view, &r->frame))
+        if (ok && view->written && homes[view - r->frame.views])
+            ok = write_back(view, homes[view - r->frame.views], r->stream);
     free(copies);
     return ok;
 }

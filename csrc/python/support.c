@@ -1,4 +1,4 @@
-/* Errors, the wording of values in them, and calls into the Python helpers. */
+/* Errors, and calls into the Python helpers. */
 #include "python/binding.h"
 
 #include <stdarg.h>
@@ -25,56 +25,6 @@ bool tdpy_status_ok(td_status status) {
         return tdpy_cuda_ok(td_runtime_last_error());
     return status == TD_OK || tdpy_fail(PyExc_RuntimeError, "the back end refused the call: %s",
                                         td_status_text(status));
-}
-
-/* What does not fit is cut off. */
-__attribute__((format(printf, 2, 3))) static void append(phrase *p, const char *format, ...) {
-    size_t used = strlen(p->text);
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(p->text + used, sizeof p->text - used, format, arguments);
-    va_end(arguments);
-}
-
-static void append_list(phrase *p, int length, const int64_t *values) {
-    for (int i = 0; i < length; i++)
-        append(p, "%s%lld", i ? ", " : "", (long long)values[i]);
-}
-
-phrase tdpy_say_shape(int ndim, const int64_t *shape) {
-    phrase p = {"("};
-    append_list(&p, ndim, shape);
-    append(&p, "%s", ndim == 1 ? ",)" : ")");
-    return p;
-}
-
-phrase tdpy_say_index(int ndim, const int64_t *shape, int64_t number) {
-    int64_t index[NPY_MAXDIMS];
-    for (int axis = ndim; axis-- > 0; number /= shape[axis])
-        index[axis] = number % shape[axis];
-    phrase p = {""};
-    append_list(&p, ndim, index);
-    return p;
-}
-
-phrase tdpy_say_number(double value) {
-    phrase p = {""};
-    if (isnan(value))
-        append(&p, "nan");
-    else if (value == trunc(value) && fabs(value) <= 0x1p64)
-        append(&p, "%.0f", value);
-    else
-        append(&p, "%.7g", value);
-    return p;
-}
-
-phrase tdpy_say_device(int device) {
-    phrase p = {""};
-    if (device == HOST)
-        append(&p, "the host");
-    else
-        append(&p, "CUDA device %d", device);
-    return p;
 }
 
 PyObject *tdpy_tuple(int length, const int64_t *values) {

@@ -1,6 +1,4 @@
-/* What a torch tensor has that DLPack does not tell: a storage, a sign, a version and a gradient.
- * Each is asked by torch's quickest way, since any of its Python calls shows in a short draw. */
-#include "python/operand.h"
+#include "python/tensors.h"
 
 #include <dlfcn.h>
 
@@ -104,11 +102,11 @@ bool tdpy_tensor_is_plain(operand *op) {
     if (!op->implementation || may_be_negated(op) ||
         get_storage_offset(&op->implementation, &offset))
         return false;
-    offset *= td_type_size(op->type);
-    if ((uintptr_t)op->data == (uintptr_t)offset) /* a view into no memory */
+    offset *= td_type_size(op->view->type);
+    if ((uintptr_t)op->view->data == (uintptr_t)offset) /* a view into no memory */
         return false;
     return !get_storage_size(&op->implementation, &size) && size >= offset &&
-           (size_t)(size - offset) >= tdpy_extent(op).bytes;
+           (size_t)(size - offset) >= tdc_extent_of(op->view).bytes;
 }
 
 bool tdpy_warn_of_gradient(const operand *op) {
@@ -116,9 +114,9 @@ bool tdpy_warn_of_gradient(const operand *op) {
     if (!name && !(name = PyUnicode_InternFromString("requires_grad")))
         return false;
     PyObject *needs = PyObject_GetAttr(op->object, name);
-    PyObject *done = needs == Py_True
-                         ? tdpy_call_helper(HELPER_LIBRARIES, "warn_of_gradient", "(s)", op->name)
-                         : Py_XNewRef(needs);
+    PyObject *done = needs == Py_True ? tdpy_call_helper(HELPER_LIBRARIES, "warn_of_gradient",
+                                                         "(s)", op->view->name)
+                                      : Py_XNewRef(needs);
     Py_XDECREF(needs);
     Py_XDECREF(done);
     return done != NULL;
@@ -144,7 +142,7 @@ bool tdpy_note_write(const operand *op) {
 }
 
 bool tdpy_torch_allocates_on(int device) {
-    if (device == HOST)
+    if (device == TDC_HOST)
         return members[EMPTY_ON_HOST] != NULL;
     if (!members[EMPTY_ON_CUDA] || !members[CURRENT_DEVICE])
         return false;
@@ -157,19 +155,19 @@ bool tdpy_torch_allocates_on(int device) {
 
 /* As the code that torch.compile writes does it, past the dispatcher. */
 PyObject *tdpy_empty_tensor(const operand *op) {
-    int64_t steps[MAX_AXES], step = 1;
-    for (int axis = op->ndim; axis-- > 0; step *= TD_MAX(op->shape[axis], 1))
+    int64_t steps[TDC_MAX_AXES], step = 1;
+    for (int axis = op->view->ndim; axis-- > 0; step *= TD_MAX(op->view->shape[axis], 1))
         steps[axis] = step;
-    PyObject *shape = tdpy_tuple(op->ndim, op->shape);
-    PyObject *strides = shape ? tdpy_tuple(op->ndim, steps) : NULL;
-    PyObject *type = members[op->type == TD_INT64 ? INT64 : FLOAT32];
-    PyObject *empty = members[op->device == HOST ? EMPTY_ON_HOST : EMPTY_ON_CUDA];
+    PyObject *shape = tdpy_tuple(op->view->ndim, op->view->shape);
+    PyObject *strides = shape ? tdpy_tuple(op->view->ndim, steps) : NULL;
+    PyObject *type = members[op->view->type == TD_INT64 ? INT64 : FLOAT32];
+    PyObject *empty = members[op->view->device == TDC_HOST ? EMPTY_ON_HOST : EMPTY_ON_CUDA];
     PyObject *tensor =
         strides ? PyObject_CallFunctionObjArgs(empty, shape, strides, type, NULL) : NULL;
     Py_XDECREF(shape);
     Py_XDECREF(strides);
-    if (!tensor && op->device == HOST && PyErr_ExceptionMatches(PyExc_RuntimeError))
+    if (!tensor && op->view->device == TDC_HOST && PyErr_ExceptionMatches(PyExc_RuntimeError))
         tdpy_fail(PyExc_MemoryError, "torch could not allocate the result, of shape %s",
-                  tdpy_say_shape(op->ndim, op->shape).text);
+                  tdc_say_shape(op->view->ndim, op->view->shape).text);
     return tensor;
 }

@@ -1,5 +1,7 @@
-/* A seed that is torch's noise. tokendraw._torch_seed moves its stream on. */
-#include "python/request.h"
+#include "python/torch_seed.h"
+
+#include "call/settings.h"
+#include "call/shapes.h"
 
 static bool refuse_beside(const char *what) {
     return tdpy_fail(PyExc_ValueError,
@@ -10,39 +12,42 @@ static bool refuse_beside(const char *what) {
 
 bool tdpy_check_torch_seed(request *r) {
     static const keyword others[] = {KEY_step, KEY_lane, KEY_n};
-    if (r->function->groups & VERIFY)
+    if (r->frame.purpose.verifies)
         return tdpy_fail(PyExc_ValueError,
                          "seed is torch's noise, which verify cannot use; pass an integer seed");
     for (int i = 0; i < COUNT_OF(others); i++)
         if (r->given[others[i]])
             return refuse_beside(tdpy_keyword_name(others[i]));
-    return !tdpy_setting_is_on(r, TD_SETTING_xtc_probability) || refuse_beside("xtc_probability");
+    return !tdc_setting_is_on(&r->frame, TD_SETTING_xtc_probability) ||
+           refuse_beside("xtc_probability");
 }
 
 static bool bind_twisted(request *r, PyObject *words) {
     operand *op = tdpy_add_operand(r, "seed", words, false);
     if (!op)
         return false;
-    op->type = TD_UINT64;
-    op->ndim = r->lead + 1;
-    memcpy(op->shape, r->input->shape, (size_t)r->lead * sizeof *op->shape);
-    op->shape[r->lead] = r->extras.torch.vocab_size;
-    tdpy_set_c_order(op);
-    tdpy_bind(r, op, &r->extras.torch.twisted);
+    tdc_frame *f = &r->frame;
+    tdc_view *view = op->view;
+    view->type = TD_UINT64;
+    view->ndim = f->lead + 1;
+    memcpy(view->shape, f->input->shape, (size_t)f->lead * sizeof *view->shape);
+    view->shape[f->lead] = f->extras.torch.vocab_size;
+    tdc_set_c_order(view);
+    tdc_bind(f, view, &f->extras.torch.twisted);
     return true;
 }
 
 bool tdpy_take_torch_noise(request *r) {
-    if (!r->torch_seed || !(r->function->groups & DRAW))
+    if (!r->torch_seed || !r->frame.purpose.draws)
         return true;
-    td_call *call = &r->call;
-    td_torch *torch = &r->extras.torch;
+    td_call *call = &r->frame.call;
+    td_torch *torch = &r->frame.extras.torch;
     const bool greedy = call->temperature.rows.type == TD_NONE && call->temperature.value <= 0;
-    const int64_t used = TD_MIN(call->count.value, r->columns);
+    const int64_t used = TD_MIN(call->count.value, r->frame.columns);
     PyObject *taken = tdpy_call_helper(
-        HELPER_TORCH_SEED, "take", "(OLLLOiO)", r->given[KEY_seed], greedy ? 0LL : r->rows,
-        r->columns, r->given[KEY_ids] ? 0LL : call->vocab_offset + used,
-        r->given[KEY_ids] || call->vocab_offset ? Py_True : Py_False, r->device,
+        HELPER_TORCH_SEED, "take", "(OLLLOiO)", r->given[KEY_seed], greedy ? 0LL : r->frame.rows,
+        r->frame.columns, r->given[KEY_ids] ? 0LL : call->vocab_offset + used,
+        r->given[KEY_ids] || call->vocab_offset ? Py_True : Py_False, r->frame.device,
         r->input->tensor && !call->logits ? r->input->object : Py_None);
     PyObject *words = NULL, *before = NULL;
     bool ok = taken && PyArg_ParseTuple(taken, "IKKIOO", &torch->vocab_size, &call->seed.value,

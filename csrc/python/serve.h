@@ -1,0 +1,17 @@
+/* The course of a call. Every argument is checked before anything is allocated or written. */
+#ifndef TD_PYTHON_SERVE_H
+#define TD_PYTHON_SERVE_H
+
+#include "python/keywords.h"
+
+bool tdpy_serve_init(void);
+
+/* The body of every public function. */
+PyObject *tdpy_serve(const signature *function, PyObject *const *args, Py_ssize_t positional,
+                     PyObject *names);
+
+/* Reads the arguments as far as that is possible without an input, and returns None. */
+PyObject *tdpy_check_only(const signature *function, PyObject *const *args, Py_ssize_t positional,
+                          PyObject *names);
+
+#endif

@@ -1,0 +1,14 @@
+/* Moving operands to where a call runs. Each moves as its extent and keeps its strides. */
+#ifndef TD_PYTHON_STAGING_H
+#define TD_PYTHON_STAGING_H
+
+#include "python/request.h"
+#include "python/scratch.h"
+
+/* Moves host operands to the device, into scratch that the caller returns. */
+bool tdpy_upload_operands(request *r, device_scratch *memory);
+
+/* Runs a device call on the host, through copies. */
+bool tdpy_run_through_host(request *r);
+
+#endif
