@@ -81,7 +81,8 @@ static maker choose_maker(const request *r) {
 static bool allocate(request *r, operand *op) {
     switch (r->maker) {
     case BY_NUMPY: return make_with_numpy(r, op);
-    case BY_TORCH: return tdpy_operand_adopt_tensor(op, tdpy_empty_tensor(op), r->input->exchange);
+    case BY_TORCH:
+        return tdpy_operand_adopt_tensor(op, tdpy_empty_tensor(op->view), r->input->exchange);
     case BY_CUPY: return tdpy_make_with_cupy(op);
     case BY_EXCHANGE: return make_by_exchange(r, op);
     default: return make_in_python(r, op);

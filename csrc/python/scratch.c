@@ -1,5 +1,8 @@
 #include "python/scratch.h"
 
+#include "python/intake.h"
+#include "python/tensors.h"
+
 static void ignore_error(void *Py_UNUSED(context), const char *Py_UNUSED(kind),
                          const char *Py_UNUSED(message)) {}
 
@@ -20,6 +23,20 @@ static void borrow_by_exchange(const request *r, size_t bytes, device_scratch *s
     s->data = (char *)managed->tensor.data + managed->tensor.byte_offset;
 }
 
+static void borrow_as_tensor(const request *r, size_t bytes, device_scratch *s) {
+    tdc_view words;
+    tdc_start_view(&words, "scratch");
+    words.device = r->frame.device;
+    words.type = TD_INT64;
+    words.ndim = 1;
+    words.shape[0] = (int64_t)(bytes + 7) / 8;
+    operand op = {.view = &words};
+    if (tdpy_operand_adopt_tensor(&op, tdpy_empty_tensor(&words), r->input->exchange))
+        s->data = words.data;
+    s->managed = op.managed;
+    s->holder = op.object;
+}
+
 static void borrow_in_python(const request *r, size_t bytes, device_scratch *s) {
     s->holder =
         tdpy_call_helper(HELPER_SCRATCH, "borrow", "(OniL)", r->input->object, (Py_ssize_t)bytes,
@@ -35,7 +52,10 @@ bool tdpy_take_device_scratch(const request *r, size_t bytes, device_scratch *s)
     if (!tdpy_cuda_ok(td_runtime_is_capturing(r->stream, &capturing)))
         return false;
     /* A library may know nothing of a capture, and would hand out what the graph still uses. */
-    if (!capturing && r->input->exchange && r->stream == r->input->stream)
+    const bool by_table = !capturing && r->input->exchange && r->stream == r->input->stream;
+    if (by_table && r->input->tensor && tdpy_torch_allocates_on(r->frame.device))
+        borrow_as_tensor(r, bytes, s);
+    else if (by_table)
         borrow_by_exchange(r, bytes, s);
     else if (!capturing)
         borrow_in_python(r, bytes, s);

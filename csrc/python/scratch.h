@@ -5,7 +5,7 @@
 
 #include "python/request.h"
 
-/* Starts as zeros. At most one of the last three holds the memory. */
+/* Starts as zeros. The last three hold the memory. */
 typedef struct device_scratch {
     char *data;
     dl_versioned *managed;

@@ -154,20 +154,20 @@ bool tdpy_torch_allocates_on(int device) {
 }
 
 /* As the code that torch.compile writes does it, past the dispatcher. */
-PyObject *tdpy_empty_tensor(const operand *op) {
+PyObject *tdpy_empty_tensor(const tdc_view *view) {
     int64_t steps[TDC_MAX_AXES], step = 1;
-    for (int axis = op->view->ndim; axis-- > 0; step *= TD_MAX(op->view->shape[axis], 1))
+    for (int axis = view->ndim; axis-- > 0; step *= TD_MAX(view->shape[axis], 1))
         steps[axis] = step;
-    PyObject *shape = tdpy_tuple(op->view->ndim, op->view->shape);
-    PyObject *strides = shape ? tdpy_tuple(op->view->ndim, steps) : NULL;
-    PyObject *type = members[op->view->type == TD_INT64 ? INT64 : FLOAT32];
-    PyObject *empty = members[op->view->device == TDC_HOST ? EMPTY_ON_HOST : EMPTY_ON_CUDA];
+    PyObject *shape = tdpy_tuple(view->ndim, view->shape);
+    PyObject *strides = shape ? tdpy_tuple(view->ndim, steps) : NULL;
+    PyObject *type = members[view->type == TD_INT64 ? INT64 : FLOAT32];
+    PyObject *empty = members[view->device == TDC_HOST ? EMPTY_ON_HOST : EMPTY_ON_CUDA];
     PyObject *tensor =
         strides ? PyObject_CallFunctionObjArgs(empty, shape, strides, type, NULL) : NULL;
     Py_XDECREF(shape);
     Py_XDECREF(strides);
-    if (!tensor && op->view->device == TDC_HOST && PyErr_ExceptionMatches(PyExc_RuntimeError))
+    if (!tensor && view->device == TDC_HOST && PyErr_ExceptionMatches(PyExc_RuntimeError))
         tdpy_fail(PyExc_MemoryError, "torch could not allocate the result, of shape %s",
-                  tdc_say_shape(op->view->ndim, op->view->shape).text);
+                  tdc_say_shape(view->ndim, view->shape).text);
     return tensor;
 }

@@ -23,7 +23,7 @@ bool tdpy_note_write(const operand *op);
 /* Whether tdpy_empty_tensor would allocate on this device. It never fails. */
 bool tdpy_torch_allocates_on(int device);
 
-/* For a result's type and shape, in the order of torch's current stream. */
-PyObject *tdpy_empty_tensor(const operand *op);
+/* Of a view's shape, device and type, int64 or float32, in the order of torch's current stream. */
+PyObject *tdpy_empty_tensor(const tdc_view *view);
 
 #endif
