@@ -55,9 +55,20 @@ def library(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def link(library, tmp_path_factory):
-    def link(source, *flags, compiler="cc", headers=library.parent):
+    def link(source, *flags, compiler="cc", headers=library.parent, sources=()):
         program = tmp_path_factory.mktemp("program") / source.stem
-        run(compiler, *WARNINGS, f"-I{headers}", source, library, *flags, "-lm", "-o", program)
+        run(
+            compiler,
+            *WARNINGS,
+            f"-I{headers}",
+            source,
+            *sources,
+            library,
+            *flags,
+            "-lm",
+            "-o",
+            program,
+        )
         return program
 
     return link
@@ -194,6 +205,17 @@ def device_api(link, with_cuda):
 @pytest.mark.parametrize("case", cases("host_api.c"))
 def test_host(host_api, case):
     assert run(host_api, case) == ""
+
+
+@pytest.fixture(scope="module")
+def front_end(link):
+    shared = sorted((ROOT / "csrc" / "call").glob("*.c"))
+    return link(PROGRAMS / "front_end.c", f"-I{ROOT / 'csrc'}", sources=shared)
+
+
+@pytest.mark.parametrize("case", cases("front_end.c"))
+def test_a_front_end_needs_no_python(front_end, case):
+    assert run(front_end, case) == ""
 
 
 @pytest.mark.parametrize("case", cases("device_api.c"))

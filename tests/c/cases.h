@@ -42,11 +42,11 @@ int main(int argc, char **argv) {
 }
 
 /* Contiguous rows of `length` items of `size` bytes. */
-static td_array packed(void *data, td_type type, int64_t length, int64_t size) {
+static inline td_array packed(void *data, td_type type, int64_t length, int64_t size) {
     return (td_array){data, type, length, size, {length * size}};
 }
 
-static void fill(float *logits, size_t count) {
+static inline void fill(float *logits, size_t count) {
     uint32_t state = 1;
     for (size_t i = 0; i < count; i++) {
         state = state * 1664525 + 1013904223;

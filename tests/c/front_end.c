@@ -1,4 +1,5 @@
-/* A front end of csrc/call/ that is not Python: it describes arrays, and the frame does the rest. */
+/* A front end of csrc/call/ that is not Python: it describes arrays, and the frame does the rest.
+ */
 #include "call/arrays.h"
 #include "call/faults.h"
 #include "call/noise.h"
