@@ -21,8 +21,8 @@ static const char *const help[KEY_COUNT] = {
     [KEY_ids] = "The token in each column, where the input is a list of candidates.",
     [KEY_count] = "How many leading columns of a row are in use.",
     [KEY_vocab_offset] = "The token in column 0, where the input is a slice of the vocabulary.",
-    [KEY_seed] = "None for fresh entropy, an integer, one for each row, a NumPy Generator,\n"
-                 "        or for torch's noise a TorchRNG or a torch.Generator.",
+    [KEY_seed] = ("None for fresh entropy, an integer, one for each row, a NumPy Generator,\n"
+                  "        or for torch's noise a TorchRNG or a torch.Generator."),
     [KEY_step] = "The position in the text. The same (seed, step, lane) is the same noise.",
     [KEY_lane] = "Tells apart rows that share a seed; by default, their index.",
     [KEY_advance] = "Adds 1 in place to step, an array with an entry for each row.",
@@ -32,9 +32,9 @@ static const char *const help[KEY_COUNT] = {
     [KEY_force_drawn] = "Lists the drawn token last, if it is not among the best.",
     [KEY_out] = "An array to write the result into.",
     [KEY_stream] = "A CUDA stream, or its handle, in place of the current one.",
-    [KEY_check] = "Whether a bad row (NaN, +inf, no candidate) raises ValueError. By default\n"
-                  "        it does on the host; on a GPU, where that would synchronise, a later "
-                  "call warns.",
+    [KEY_check] = ("Whether a bad row (NaN, +inf, no candidate) raises ValueError. By default\n"
+                   "        it does on the host; on a GPU, where that would synchronise, a later "
+                   "call warns."),
 };
 
 #define RETURNS_TOKENS \

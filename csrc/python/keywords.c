@@ -5,34 +5,27 @@
 typedef struct keyword_facts {
     const char *name, *group_name;
     int group;
-    const char *kind, *initial, *when;
     td_feature feature;
+    const char *kind, *initial, *when;
 } keyword_facts;
 
+#define FACTS(...) {__VA_ARGS__},
+
 #define SETTING(name, kind, domain, initial, group, when, feature) \
-    {#name,                                                        \
-     #group,                                                       \
-     group,                                                        \
-     #kind,                                                        \
-     group == NOISE || (initial) >= TD_ALL ? "None" : #initial,    \
-     #when,                                                        \
-     TD_FEATURE_##feature},
+    FACTS(#name, #group, group, TD_FEATURE_##feature, #kind,       \
+          (group) == NOISE || (initial) >= TD_ALL ? "None" : #initial, #when)
 
 /* A caller gives these as `bias` and `draft_tokens`. */
 #define GOES_BY_ANOTHER_NAME(key) \
     ((key) == KEY_bias_ids || (key) == KEY_bias_values || (key) == KEY_drafts)
 
-#define ARRAY(name, owner, types, lengths, group, feature)          \
-    {#name,                                                         \
-     #group,                                                        \
-     GOES_BY_ANOTHER_NAME(KEY_##name) ? 0 : group,                  \
-     "array",                                                       \
-     KEY_##name == KEY_dry_breakers ? "()" : "None",                \
-     TD_FEATURE_##feature == TD_FEATURE_NONE ? "NEVER" : "PRESENT", \
-     TD_FEATURE_##feature},
+#define ARRAY(name, owner, types, lengths, group, feature)                                     \
+    FACTS(#name, #group, GOES_BY_ANOTHER_NAME(KEY_##name) ? 0 : (group), TD_FEATURE_##feature, \
+          "array", KEY_##name == KEY_dry_breakers ? "()" : "None",                             \
+          TD_FEATURE_##feature == TD_FEATURE_NONE ? "NEVER" : "PRESENT")
 
 #define OPTION(name, group, initial) \
-    {#name, #group, group, "option", initial, "NEVER", TD_FEATURE_NONE},
+    FACTS(#name, #group, group, TD_FEATURE_NONE, "option", initial, "NEVER")
 
 static const keyword_facts keywords[] = {TD_SETTINGS(SETTING) TD_ARRAYS(ARRAY) OPTIONS(OPTION)};
 

@@ -29,7 +29,7 @@ static bool take_scratch(scratch *s, size_t bytes) {
     if (s->memory && s->bytes >= bytes)
         return true;
     free(s->memory);
-    *s = (scratch){malloc(TD_MAX(bytes, 1)), bytes};
+    *s = (scratch){malloc(bytes + 1), bytes};
     return s->memory || PyErr_NoMemory();
 }
 
@@ -64,10 +64,10 @@ static double most_work_of_a_row(const request *r) {
 }
 
 /* Copies each sequence's step to `saved`, or back. */
-static void move_steps(request *r, int64_t *saved, bool back) {
+static void move_steps(request *r, int64_t *saved, size_t count, bool back) {
     const tdc_view *steps = tdc_view_in(&r->frame, &r->frame.call.step.rows);
-    for (int64_t row = 0; row < r->frame.rows; row += r->frame.positions, saved++) {
-        char *item = tdc_row_of(&r->frame, steps, row);
+    for (size_t i = 0; i < count; i++, saved++) {
+        char *item = tdc_row_of(&r->frame, steps, (int64_t)i * r->frame.positions);
         if (back)
             td_store_bits(item, td_type_size(steps->type), (uint64_t)*saved);
         else
@@ -117,8 +117,8 @@ static bool run_in_scratch(request *r, int64_t part_rows, bool raises, size_t by
     /* A call that raises leaves every step as it was, though some of its rows may have ended. */
     const bool saves =
         r->frame.call.advance && (r->frame.extras.must_stop || part_rows < r->frame.rows);
-    const size_t step_bytes =
-        saves ? (size_t)(r->frame.rows / r->frame.positions) * sizeof(int64_t) : 0;
+    const size_t steps = saves ? (size_t)(r->frame.rows / r->frame.positions) : 0;
+    const size_t step_bytes = steps * sizeof(int64_t);
     const size_t own_bytes = step_bytes + (raises ? (size_t)part_rows * sizeof(td_fault) : 0);
     scratch s;
     if (!take_scratch(&s, own_bytes + bytes))
@@ -126,10 +126,10 @@ static bool run_in_scratch(request *r, int64_t part_rows, bool raises, size_t by
     r->frame.call.faults = raises ? (td_fault *)(s.memory + step_bytes) : NULL;
 
     if (saves)
-        move_steps(r, (int64_t *)s.memory, false);
+        move_steps(r, (int64_t *)s.memory, steps, false);
     bool ok = run_and_check(r, part_rows, s.memory + own_bytes, s.bytes - own_bytes, fits);
     if (saves && !ok)
-        move_steps(r, (int64_t *)s.memory, true);
+        move_steps(r, (int64_t *)s.memory, steps, true);
     return_scratch(s);
     return ok;
 }
