@@ -72,7 +72,7 @@ class BuildNative(build_ext):
             raise CompileError("TOKENDRAW_CUDA_ARCHS is set, but nvcc is not found; set CUDA_HOME")
 
         cc = [*self.compiler.compiler_so, *flags("csrc")]
-        binding = [*cc, "-Icuda", f"-DTD_WITH_CUDA={int(bool(nvcc))}"]
+        binding = [*cc, "-fno-plt", "-Icuda", f"-DTD_WITH_CUDA={int(bool(nvcc))}"]
         binding += [f"-isystem{path}" for path in (*self.include_dirs, numpy.get_include())]
         jobs, libraries, library_dirs = [], ["dl", "m", "pthread"], []
         if nvcc:

@@ -38,18 +38,32 @@ bool tdc_check_type(tdc_frame *f, const tdc_view *view, td_domain domain) {
            tdc_refuse_type(f, view, domain == TD_BITS ? "integers" : "integers or floats");
 }
 
-bool tdc_read_items(tdc_frame *f, const tdc_view *view, td_domain domain, td_value *value) {
+/* How many items lie before the first that is refused. Inlined, it is made for one type. */
+TD_HOST_DEVICE int64_t count_accepted(const tdc_view *view, td_type type, td_domain domain,
+                                      int64_t columns, td_value *value) {
     const int64_t count = tdc_count_items(view);
-    for (int64_t i = 0; i < count; i++) {
-        const char *item = tdc_item_of(view, i);
-        if (td_read_setting(domain, item, view->type, f->columns, value))
-            continue;
-        return tdc_refuse(f, TDC_VALUE_ERROR, view->ndim ? "%s[%s] is %s; %s" : "%s%s is %s; %s",
-                          view->name, tdc_say_index(view->ndim, view->shape, i).text,
-                          tdc_say_number(td_load_double(item, view->type)).text,
-                          tdc_way_out(domain));
-    }
-    return true;
+    const bool flat = view->ndim == 1;
+    int64_t i = 0;
+    while (i < count &&
+           td_read_setting(domain, flat ? view->data + i * view->strides[0] : tdc_item_of(view, i),
+                           type, columns, value))
+        i++;
+    return i;
+}
+
+bool tdc_read_items(tdc_frame *f, const tdc_view *view, td_domain domain, td_value *value) {
+    const td_type type = view->type;
+    td_value last = {0};
+    const int64_t i = type == TD_FLOAT64
+                          ? count_accepted(view, TD_FLOAT64, domain, f->columns, &last)
+                      : type == TD_INT64 ? count_accepted(view, TD_INT64, domain, f->columns, &last)
+                                         : count_accepted(view, type, domain, f->columns, &last);
+    *value = last;
+    return i == tdc_count_items(view) ||
+           tdc_refuse(f, TDC_VALUE_ERROR, view->ndim ? "%s[%s] is %s; %s" : "%s%s is %s; %s",
+                      view->name, tdc_say_index(view->ndim, view->shape, i).text,
+                      tdc_say_number(td_load_double(tdc_item_of(view, i), type)).text,
+                      tdc_way_out(domain));
 }
 
 static void *field_at(tdc_frame *f, size_t offset) {
