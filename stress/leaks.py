@@ -40,6 +40,8 @@ def make_calls(put):
         (lambda: sample(bad, check=False, seed=rng), ()),
         (lambda: logits(rows, history=listed, bias=biases, presence_penalty=1, n=2), ()),
         (lambda: tokendraw.filter_logits(rows, bias=host.astype(">f4"), top_k=top_k), ()),
+        (lambda: logits(rows[0], top_p=[0.5], seed=[1], history=[[1]], bias=[{1: 1.0}]), ()),
+        (lambda: logits(rows[0], top_k=[2.0], history=[[1, 2**40]], bias=[{1: 1, "2": 1}]), ()),
         (lambda: sampler(rows, history=history), ()),
         (lambda: verify(drafts, rows, draft_probs, step=steps, advance=True), ()),
         (lambda: verify(drafts, rows, history=history, no_repeat_ngram_size=2), ()),

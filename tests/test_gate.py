@@ -301,6 +301,23 @@ def test_autograd_notices_a_write(device, torch):
     with torch.inference_mode():
         out = torch.zeros(2, dtype=torch.int64, device=device)
         assert tokendraw.sample(rows, top_k=1, out=out).tolist() == [1, 2]
+    assert tokendraw.sample(rows.flip(0), top_k=1, out=out).tolist() == [2, 1]
+    out.data = out.clone()  # it is then no inference tensor, and still has no version
+    assert tokendraw.sample(rows, top_k=1, out=out).tolist() == [1, 2]
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_plain_tensors_need_no_python(device, torch, monkeypatch):
+    if not hasattr(torch.Tensor, "__dlpack_c_exchange_api__"):
+        pytest.skip("this version of torch has no exchange table")
+    rows = torch.tensor(ROWS, device=device)
+    step, out = torch.zeros(2, 2, dtype=torch.int64, device=device)
+    tokendraw.sample(rows, **NOISE)  # the first call finds the library
+    monkeypatch.delattr("tokendraw._gate.admit")
+    monkeypatch.delattr("torch.autograd.graph.increment_version")
+    draw = tokendraw.sample(rows, top_k=1, step=step, advance=True, out=out, logprobs=1)
+    assert (draw.top_ids.tolist(), out.tolist(), step.tolist()) == ([[1], [2]], [1, 2], [1, 1])
+    assert draw.logprob.untyped_storage().resizable()  # as only torch's own memory is
 
 
 @pytest.mark.parametrize("enabled", [True, False])

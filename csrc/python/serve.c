@@ -16,7 +16,8 @@
 #include "python/torch_seed.h"
 
 bool tdpy_serve_init(void) {
-    return tdpy_keywords_init() && tdpy_seeds_init() && tdpy_flags_init() && tdpy_signals_init();
+    return tdpy_keywords_init() && tdpy_tensors_init() && tdpy_seeds_init() && tdpy_flags_init() &&
+           tdpy_signals_init();
 }
 
 static void finish(request *r) {

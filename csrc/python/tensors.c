@@ -4,24 +4,13 @@
 
 static PyTypeObject *tensor_type;
 
+enum { REQUIRES_GRAD, VERSION, NAME_COUNT };
+static PyObject *names[NAME_COUNT];
+
 /* Each is NULL if this torch lacks it. */
-enum {
-    IS_NEG,
-    IMPLEMENTATION,
-    INCREMENT_VERSION,
-    CURRENT_DEVICE,
-    EMPTY_ON_HOST,
-    EMPTY_ON_CUDA,
-    LIBRARY_PATH,
-    INT64,
-    FLOAT32,
-    MEMBER_COUNT
-};
+enum { CURRENT_DEVICE, EMPTY_ON_HOST, EMPTY_ON_CUDA, LIBRARY_PATH, INT64, FLOAT32, MEMBER_COUNT };
 static PyObject *members[MEMBER_COUNT];
 static const char *const paths[MEMBER_COUNT][5] = {
-    [IS_NEG] = {"Tensor", "is_neg"},
-    [IMPLEMENTATION] = {"Tensor", "_cdata"},
-    [INCREMENT_VERSION] = {"_C", "_increment_version"},
     [CURRENT_DEVICE] = {"_C", "_cuda_getDevice"},
     [EMPTY_ON_HOST] = {"_C", "_dynamo", "guards", "_empty_strided_cpu"},
     [EMPTY_ON_CUDA] = {"_C", "_dynamo", "guards", "_empty_strided_cuda"},
@@ -31,30 +20,36 @@ static const char *const paths[MEMBER_COUNT][5] = {
 };
 
 /* From torch's C interface. A tensor is one pointer there, and a getter returns 0 on success. */
-static descrgetfunc get_implementation;
 static int32_t (*get_storage_size)(void *const *tensor, int64_t *bytes);
 static int32_t (*get_storage_offset)(void *const *tensor, int64_t *items);
 
-/* Only later versions have these. */
-static int32_t (*get_is_neg)(void *const *tensor, bool *is);
-static int32_t (*get_is_inference)(void *const *tensor, bool *is);
-static void (*bump_version)(void *const *tensor); /* which throws for an inference tensor */
+/* From its C++ interface, whose names spell their types. A reference is a pointer. */
+static bool (*is_neg)(void *const *tensor);
+static bool (*is_inference)(void *const *tensor);
+static void (*bump_version)(void *const *tensor); /* which throws if there is none */
 
-static void find_c_interface(void) {
+/* Without all of them, every tensor passes the gate. */
+static bool has_native_functions;
+
+static void find_native_functions(void) {
     PyObject *path =
         members[LIBRARY_PATH] ? PyUnicode_EncodeFSDefault(members[LIBRARY_PATH]) : NULL;
     void *library = path ? dlopen(PyBytes_AsString(path), RTLD_LAZY | RTLD_NOLOAD) : NULL;
     Py_XDECREF(path);
-    if (!library || !members[IS_NEG] || !members[IMPLEMENTATION])
+    if (!library)
         return;
     get_storage_size = dlsym(library, "aoti_torch_get_storage_size");
     get_storage_offset = dlsym(library, "aoti_torch_get_storage_offset");
-    get_is_neg = dlsym(library, "torch_is_neg");
-    get_is_inference = dlsym(library, "torch_is_inference");
-    if (get_is_inference)
-        bump_version = dlsym(library, "_ZN5torch8autograd4impl12bump_versionERKN2at6TensorE");
-    if (get_storage_size && get_storage_offset)
-        get_implementation = PyType_GetSlot(Py_TYPE(members[IMPLEMENTATION]), Py_tp_descr_get);
+    is_neg = dlsym(library, "_ZN2at6native6is_negERKNS_6TensorE");
+    is_inference = dlsym(library, "_ZN2at6native12is_inferenceERKNS_6TensorE");
+    bump_version = dlsym(library, "_ZN5torch8autograd4impl12bump_versionERKN2at6TensorE");
+    has_native_functions =
+        get_storage_size && get_storage_offset && is_neg && is_inference && bump_version;
+}
+
+bool tdpy_tensors_init(void) {
+    return (names[REQUIRES_GRAD] = PyUnicode_InternFromString("requires_grad")) &&
+           (names[VERSION] = PyUnicode_InternFromString("_version"));
 }
 
 void tdpy_find_torch(void) {
@@ -65,7 +60,7 @@ void tdpy_find_torch(void) {
     }
     for (int i = 0; i < MEMBER_COUNT; i++)
         members[i] = tdpy_imported("torch", paths[i]);
-    find_c_interface();
+    find_native_functions();
     PyErr_Clear();
     tensor_type = (PyTypeObject *)type;
 }
@@ -78,28 +73,26 @@ bool tdpy_is_exact_tensor(PyObject *object) {
     return Py_IS_TYPE(object, tensor_type);
 }
 
+/* The attribute is slow, and runs any torch function mode. So it is only asked until it has shown
+ * which of the first words of a tensor's object holds the same pointer. */
 static void *implementation_of(PyObject *object) {
-    PyObject *address =
-        get_implementation ? get_implementation(members[IMPLEMENTATION], object, NULL) : NULL;
+    static int place = -1;
+    void *const *words = (void *const *)(object + 1);
+    if (place >= 0)
+        return words[place];
+    PyObject *address = has_native_functions ? tdpy_attribute(object, "_cdata") : NULL;
     void *tensor = address ? PyLong_AsVoidPtr(address) : NULL;
     Py_XDECREF(address);
+    for (int i = 0; tensor && place < 0 && i < 2; i++)
+        if (words[i] == tensor)
+            place = i;
     return tensor;
-}
-
-static bool may_be_negated(const operand *op) {
-    bool negated;
-    if (get_is_neg)
-        return get_is_neg(&op->implementation, &negated) || negated;
-    PyObject *answer = PyObject_CallFunctionObjArgs(members[IS_NEG], op->object, NULL);
-    negated = answer != Py_False;
-    Py_XDECREF(answer);
-    return negated;
 }
 
 bool tdpy_tensor_is_plain(operand *op) {
     int64_t size, offset;
     op->implementation = implementation_of(op->object);
-    if (!op->implementation || may_be_negated(op) ||
+    if (!op->implementation || is_neg(&op->implementation) ||
         get_storage_offset(&op->implementation, &offset))
         return false;
     offset *= td_type_size(op->view->type);
@@ -110,10 +103,7 @@ bool tdpy_tensor_is_plain(operand *op) {
 }
 
 bool tdpy_warn_of_gradient(const operand *op) {
-    static PyObject *name;
-    if (!name && !(name = PyUnicode_InternFromString("requires_grad")))
-        return false;
-    PyObject *needs = PyObject_GetAttr(op->object, name);
+    PyObject *needs = PyObject_GetAttr(op->object, names[REQUIRES_GRAD]);
     PyObject *done = needs == Py_True ? tdpy_call_helper(HELPER_LIBRARIES, "warn_of_gradient",
                                                          "(s)", op->view->name)
                                       : Py_XNewRef(needs);
@@ -122,21 +112,25 @@ bool tdpy_warn_of_gradient(const operand *op) {
     return done != NULL;
 }
 
+/* An inference tensor has none, even once it has been given other data. */
+static bool has_version(const operand *op) {
+    if (op->implementation && is_inference(&op->implementation))
+        return false;
+    PyObject *version = PyObject_GetAttr(op->object, names[VERSION]);
+    if (!version && PyErr_ExceptionMatches(PyExc_RuntimeError))
+        PyErr_Clear();
+    Py_XDECREF(version);
+    return version != NULL;
+}
+
 bool tdpy_note_write(const operand *op) {
-    bool has_no_version;
-    if (bump_version && op->implementation &&
-        !get_is_inference(&op->implementation, &has_no_version)) {
-        if (!has_no_version)
-            bump_version(&op->implementation);
+    if (!has_version(op))
+        return !PyErr_Occurred();
+    if (op->implementation) {
+        bump_version(&op->implementation);
         return true;
     }
-    /* The versions that have an exchange table take a tuple here. */
-    PyObject *tensors =
-        op->exchange && members[INCREMENT_VERSION] ? PyTuple_Pack(1, op->object) : NULL;
-    PyObject *none =
-        tensors ? PyObject_CallFunctionObjArgs(members[INCREMENT_VERSION], tensors, NULL)
-                : tdpy_call_helper(HELPER_AUTOGRAD, "increment_version", "(O)", op->object);
-    Py_XDECREF(tensors);
+    PyObject *none = tdpy_call_helper(HELPER_AUTOGRAD, "increment_version", "(O)", op->object);
     Py_XDECREF(none);
     return none != NULL;
 }

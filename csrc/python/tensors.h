@@ -5,6 +5,8 @@
 
 #include "python/operand.h"
 
+bool tdpy_tensors_init(void);
+
 /* Nothing counts as a tensor until this has been called with torch imported. */
 void tdpy_find_torch(void);
 bool tdpy_is_tensor(PyObject *object);
