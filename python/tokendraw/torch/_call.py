@@ -31,7 +31,7 @@ def call(function: str, rows: torch.Tensor, given: dict[str, Any]) -> Any:
     elif function in _ops.DRAWING or "xtc_probability" in settings:
         settings["seed"] = torch.randint(2**63 - 1, (), device=rows.device)
     gives_floats = function not in _ops.DRAWING or "logprobs" in settings
-    if gives_floats and torch.is_grad_enabled() and not torch.compiler.is_exporting():
+    if gives_floats and torch.is_grad_enabled() and not _is_exporting():
         for name, value in {"the input": rows, **settings}.items():
             if isinstance(value, torch.Tensor) and value.requires_grad:
                 settings[_ops.DETACHED] = name
@@ -46,6 +46,11 @@ def call(function: str, rows: torch.Tensor, given: dict[str, Any]) -> Any:
     if settings.get("advance"):
         settings["step"].copy_(results.pop())
     return Draw(*results) if "logprobs" in settings else results[0]
+
+
+def _is_exporting() -> bool:
+    """The compiler of torch 2.11 takes is_exporting() for true, but reads the flag behind it."""
+    return getattr(torch.compiler, "_is_exporting_flag", True) and torch.compiler.is_exporting()
 
 
 def _signed(seed: Any) -> Any:
