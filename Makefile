@@ -12,7 +12,7 @@ ifneq ($(TOKENDRAW_CUDA_ARCHS),none)
 nvcc := $(shell command -v $(if $(CUDA_HOME),$(CUDA_HOME)/bin/)nvcc)
 ifneq ($(nvcc),)
 archs := $(or $(shell sh cuda/archs.sh $(nvcc) '$(TOKENDRAW_CUDA_ARCHS)'),$(error no GPU to build for))
-sources += $(sort $(wildcard cuda/*.cu))
+sources += $(sort $(wildcard cuda/*.cu cuda/kernels/*.cu) cuda/dispatch.c)
 compile.cu := $(nvcc) $(call flags,cuda/flags.txt) $(archs)
 else ifneq ($(CUDA_HOME),)
 $(error CUDA_HOME is $(CUDA_HOME), which has no bin/nvcc; correct it, or set \

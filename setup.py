@@ -78,8 +78,8 @@ class BuildNative(build_ext):
         if nvcc:
             headers = [f"-isystem{path}" for path in toolkit_directories(nvcc, "include")]
             kernels = [str(nvcc), *flags("cuda"), *arch_flags(nvcc, wanted)]
-            jobs += [(path, kernels) for path in sources("cuda/*.cu")]
-            jobs += [(Path("cuda/runtime.c"), [*cc, *headers])]
+            jobs += [(path, kernels) for path in sources("cuda/kernels/*.cu", "cuda/*.cu")]
+            jobs += [(path, [*cc, *headers]) for path in sources("cuda/*.c")]
             libraries = ["cudart_static", "rt", *libraries]
             library_dirs = toolkit_directories(nvcc, "lib64", "lib")
         else:

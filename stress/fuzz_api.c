@@ -380,10 +380,10 @@ static uint64_t check_guards(void) {
     return hash;
 }
 
-static td_status run(td_isa isa, uint32_t routes, int mode, uint64_t *hash) {
+static td_status run(td_isa isa, uint32_t forced, int mode, uint64_t *hash) {
     size_t bytes = 0;
     call.isa = isa;
-    extras.routes = routes;
+    extras.trial.forced = forced;
     callers_mode = set_float_mode(mode_number = mode);
     td_status status = td_host_workspace(&call, &bytes);
     if (status == TD_OK) {
@@ -428,7 +428,7 @@ static void run_everywhere(void) {
     for (EACH_ITEM(steps))
         first_steps[row] = td_load_integer(item(&steps, row, 0), steps.type);
     uint64_t hash = 0, other_hash = 0;
-    const td_status status = run(TD_ISA_BEST, TD_ROUTE_EXACT, (int)below(FLOAT_MODES), &hash);
+    const td_status status = run(TD_ISA_BEST, TD_FORCE_EXACT, (int)below(FLOAT_MODES), &hash);
     if (status > TD_BAD_ROW) {
         REQUIRE(extreme && (status == TD_BAD_SETTING || td_is_float(call.seed.rows.type)));
         return;

@@ -110,7 +110,15 @@ BACKENDS = [
     REFERENCE,
     *(Backend(isa, "cpu", {"cpu": isa}) for isa in ("scalar", "avx2", "avx512", "neon")),
     Backend("cpu-exact", "cpu", {"exact": True}),
-    Backend("cuda", "cuda"),
-    Backend("cuda-no-clusters", "cuda", {"clusters": False}),
-    Backend("cuda-exact", "cuda", {"exact": True}),
+    Backend("cpu-no-shortcuts", "cpu", {"shortcuts": False}),
 ]
+GPU_ROUTES = {
+    "": {},
+    "-no-clusters": {"clusters": False},
+    "-serve": {"plain": False},
+    "-general": {"serve": False, "crew": 3},
+    "-exact": {"exact": True, "shortcuts": False},
+}
+BACKENDS += [Backend(f"cuda{name}", "cuda", route) for name, route in GPU_ROUTES.items()]
+if os.environ.get("TOKENDRAW_TEST_EMULATED") == "1":  # see scripts/emulate
+    BACKENDS = [Backend(f"emulated{name}", "cpu", route) for name, route in GPU_ROUTES.items()]

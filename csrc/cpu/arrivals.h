@@ -26,7 +26,7 @@ TD_NOINLINE void td_time_row(const td_row *row) {
     td_ivec index;
     memcpy(&index, lanes, sizeof index);
     index += row->first_id / TD_GROUP;
-    float *to = row->summary.bound;
+    float *to = row->scratch.bound;
     for (const float *end = to + row->groups; to < end;) {
         td_wide r0[TD_CHAINS], r1[TD_CHAINS], r2[TD_CHAINS], r3[TD_CHAINS];
         TD_EACH_CHAIN(i) {
@@ -55,7 +55,7 @@ TD_NOINLINE void td_time_row(const td_row *row) {
 }
 #else
 TD_INLINE void td_time_row(const td_row *row) {
-    td_time_groups(row, row->summary.bound, 0, 0, row->groups);
+    td_time_groups(row, 0);
 }
 #endif
 

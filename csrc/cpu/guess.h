@@ -4,14 +4,13 @@
 #ifndef TD_CPU_GUESS_H
 #define TD_CPU_GUESS_H
 
-#include "core/edits/read.h"
 #include "core/filters/nucleus.h"
 #include "core/row/span.h"
 #include "core/row/team.h"
 #include "core/row/weight.h"
+#include "core/select/kept.h"
 #include "core/select/list.h"
 #include "core/select/rough_totals.h"
-#include "core/select/select.h"
 #include "core/select/within.h"
 
 /* A guessed weight over the true one lies between these, with room for rounding. */
@@ -51,7 +50,7 @@ TD_NOINLINE td_verdict td_guess_nucleus(td_row *row, td_nucleus nucleus, td_rang
     const td_scale scale = nucleus.scale;
     if (scale.coarse != 1 || !td_covers_row(row, nucleus.base))
         return TD_TOO_CLOSE;
-    const float *max = row->summary.max, value = td_rank_value(before.lo);
+    const float *max = row->scratch.max, value = td_rank_value(before.lo);
     td_long_sum above = {td_vec_splat(0), 0}, total = above;
     uint32_t terms = 0, queued = td_queue_reaching(row, before.lo);
     TD_EACH_QUEUED (g, row, queued) {

@@ -20,7 +20,7 @@ typedef struct host_job {
 
 /* The rows that share one step: the positions of a sequence, or one row. */
 static uint32_t rows_a_step(const td_plan *plan) {
-    return plan->verify ? plan->rows[0] : 1;
+    return td_verifies(plan) ? plan->rows[0] : 1;
 }
 
 static td_status prepare(const td_call *call, host_job *job, size_t *bytes) {
@@ -34,7 +34,7 @@ static td_status prepare(const td_call *call, host_job *job, size_t *bytes) {
     job->workers = 1;
     if (call->parallel && call->workers > 1)
         job->workers = (int)TD_MIN((uint32_t)call->workers, job->plan.row_count);
-    td_lay_out(&job->plan, SIZE_MAX, 0);
+    td_lay_out(&job->plan, 1, SIZE_MAX, false);
     *bytes = job->workers * job->plan.layout.near_bytes + TD_CACHE_LINE;
     return TD_OK;
 }
@@ -109,7 +109,7 @@ static td_status run(const td_call *call, void *workspace, size_t bytes, td_floa
                                 : job.run(&job.plan, job.workspace, 0, job.plan.row_count);
     if (TD_MUST_STOP(&job.plan))
         return TD_BAD_ROW;
-    if (job.plan.verify)
+    if (td_verifies(&job.plan))
         good = settle_sequences(&job.plan);
     if (good && call->advance == TD_ADVANCE_ALL_OR_NONE)
         advance_all(&job.plan);

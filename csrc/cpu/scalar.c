@@ -1,5 +1,6 @@
 /* The rows in plain C, for any processor. */
-#include "core/base/items.h"
+#include "cpu/isa.h"
+
 #include "core/row/lanes.h"
 
 typedef uint32_t td_ivec;

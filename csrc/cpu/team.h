@@ -3,14 +3,14 @@
 #ifndef TD_CPU_TEAM_H
 #define TD_CPU_TEAM_H
 
-#define TD_PARTS 1
-#define td_member() 0u
-#define td_members() 1u
-typedef uint64_t td_bits;
+#include "cpu/traits.h"
 
 #include "core/edits/read.h"
 #include "core/row/span.h"
 #include "core/row/team.h"
+
+#define TD_PARTITIONS 128 /* the sets into which td_partition_floor deals the groups */
+#define TD_FEW_BEST (TD_PARTITIONS * 3 / 4) /* the most that it finds well */
 
 /* 2^x for x <= 0, and 2^-126 below -126. The polynomial, highest term first, is a minimax fit of
  * the relative error on [-1/2, 1/2]: within 2e-7, and exact at 0. */
@@ -39,23 +39,37 @@ TD_INLINE td_vec td_vec_log2(td_vec x) {
 
 TD_INLINE void td_team_sync(void) {}
 
-TD_INLINE int64_t td_team_max(int64_t mine) {
-    return mine;
+/* A reduction over one member is its own value. */
+#define TD_AS_IT_IS(type, name)      \
+    TD_INLINE type name(type mine) { \
+        return mine;                 \
+    }
+
+TD_AS_IT_IS(bool, td_team_any)
+TD_AS_IT_IS(int64_t, td_team_max)
+TD_AS_IT_IS(float, td_team_max_float)
+TD_AS_IT_IS(double, td_team_sum)
+TD_AS_IT_IS(int64_t, td_crew_max)
+TD_AS_IT_IS(float, td_crew_max_float)
+TD_AS_IT_IS(double, td_crew_sum)
+TD_AS_IT_IS(td_totals, td_crew_totals)
+TD_AS_IT_IS(float, td_group_max)
+TD_AS_IT_IS(float, td_group_sum)
+
+TD_INLINE void td_crew_sums(float mine[3]) {
+    (void)mine;
 }
 
-TD_INLINE float td_team_max_float(float mine) {
-    return mine;
-}
-
-TD_INLINE double td_team_sum(double mine) {
-    return mine;
-}
-
-TD_INLINE void td_team_sums(float *mine, int n) {
-    (void)mine, (void)n;
+TD_INLINE void td_crew_add_up(uint32_t *words, uint32_t n, uint32_t width) {
+    (void)words, (void)n, (void)width;
 }
 
 TD_INLINE double td_team_scan(double mine, double *total) {
+    *total = mine;
+    return 0;
+}
+
+TD_INLINE uint32_t td_team_count(uint32_t mine, uint32_t *total) {
     *total = mine;
     return 0;
 }
@@ -64,7 +78,8 @@ TD_INLINE uint32_t td_claim(uint32_t *claims) {
     return (*claims)++;
 }
 
-TD_INLINE uint32_t td_team_claimed(const uint32_t *claims) {
+TD_INLINE uint32_t td_crew_pool(const uint32_t *claims, td_rank *ranks, uint32_t room) {
+    (void)ranks, (void)room;
     return *claims;
 }
 
@@ -96,16 +111,16 @@ TD_INLINE void td_raise_flag(int32_t *flag) {
     __atomic_store_n(flag, 1, __ATOMIC_RELAXED);
 }
 
-TD_INLINE float td_group_max(float mine) {
-    return mine;
+TD_INLINE void td_count_one(uint32_t *count) {
+    __atomic_fetch_add(count, 1, __ATOMIC_RELAXED);
 }
 
-TD_INLINE float td_group_sum(float mine) {
-    return mine;
+TD_INLINE void *td_near_pointer(void *pointer) {
+    return pointer;
 }
 
-TD_INLINE bool td_packs(const char *start, td_type type) {
-    return td_is_float(type) && (uintptr_t)start % td_type_size(type) == 0;
+TD_INLINE bool td_packs(const char *data, td_type type) {
+    return td_is_float(type) && ((uintptr_t)data & (td_type_size(type) - 1)) == 0;
 }
 
 TD_INLINE const float *td_load_packed(const char *group, td_type type, float *buffer) {
@@ -123,6 +138,26 @@ TD_INLINE const float *td_load_packed(const char *group, td_type type, float *bu
             buffer[j] = (float)((const double *)group)[j];
     }
     return buffer;
+}
+
+TD_INLINE const float *td_load_span(const td_row *row, const td_view *view, uint32_t g, float blank,
+                                    float *buffer) {
+    (void)blank;
+    return td_group_is_whole(row, g)
+               ? td_load_packed(td_item(view, g * TD_GROUP - row->skew), view->type, buffer)
+               : NULL;
+}
+
+TD_INLINE const float *td_read_span(const td_row *row, uint32_t g, float *buffer) {
+    if (!row->edits && row->input.packed && td_group_is_whole(row, g))
+        return td_load_packed(td_item(&row->input, g * TD_GROUP - row->skew), row->input.type,
+                              buffer);
+    td_read_edited(row, g, buffer);
+    return buffer;
+}
+
+TD_INLINE const float *td_read_span_here(const td_row *row, uint32_t g, float *buffer) {
+    return td_read_span(row, g, buffer);
 }
 
 TD_INLINE float td_checked_max(const float *span, bool logits) {
@@ -160,12 +195,8 @@ TD_INLINE int td_lowest_bit(td_bits bits) {
     return __builtin_ctzll(bits);
 }
 
-TD_INLINE td_rank *td_list(const td_row *row) {
-    return (td_rank *)row->near;
-}
-
-TD_INLINE uint32_t td_queue(td_row *row, const float *values, float floor) {
-    uint32_t *queue = row->queue, n = 0;
+TD_INLINE uint32_t td_queue(const td_row *row, const float *values, float floor) {
+    uint32_t *queue = row->scratch.queue, n = 0;
     const uint32_t groups = row->groups;
     for (uint32_t start = 0; start < groups; start += TD_SPAN) {
         td_bits bits = td_reach(values + start, floor);
@@ -183,8 +214,9 @@ TD_INLINE uint32_t td_queue(td_row *row, const float *values, float floor) {
     return n;
 }
 
+/* The m-th largest of the sets' maxima, or -inf. */
 TD_INLINE float td_partition_floor(td_row *row, uint32_t m) {
-    const float *max = row->summary.max;
+    const float *max = row->scratch.max;
     float best[TD_PARTITIONS];
     for (int i = 0; i < TD_PARTITIONS; i++)
         best[i] = -INFINITY;
@@ -213,6 +245,24 @@ TD_INLINE float td_partition_floor(td_row *row, uint32_t m) {
         }
     }
     return floor;
+}
+
+TD_INLINE td_floor td_find_floor(td_row *row, uint32_t m, float max) {
+    td_floor floor = {m <= TD_FEW_BEST, max, 0};
+    if (m > 1 && floor.found)
+        floor.value = td_partition_floor(row, m);
+    return floor;
+}
+
+TD_INLINE uint32_t td_depth_reaching(const uint32_t *counts, uint32_t m, uint32_t *reaching) {
+    uint32_t bin = 0;
+    for (*reaching = counts[0]; *reaching < m && bin < TD_DEPTHS - 1;)
+        *reaching += counts[++bin];
+    return bin;
+}
+
+TD_INLINE uint32_t td_queue_anyhow(const td_row *row, const float *values, float floor) {
+    return td_queue(row, values, floor);
 }
 
 #endif

@@ -37,7 +37,7 @@ typedef struct run_options {
     bool always_share; /* use the threads however small the batch */
     bool cpu_only;     /* send device arrays through the host */
     bool no_pools;     /* run as on a GPU without memory pools */
-    uint32_t routes;
+    td_trial trial;
 } run_options;
 
 extern run_options tdpy_options;

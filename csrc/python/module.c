@@ -77,21 +77,34 @@ static PyObject *configure(PyObject *Py_UNUSED(module), PyObject *args) {
 }
 
 static PyObject *force(PyObject *Py_UNUSED(module), PyObject *args, PyObject *keywords) {
-    static char *names[] = {"cpu", "threads", "exact", "clusters", "pools", NULL};
+    static char *names[] = {"cpu",   "threads", "exact", "clusters", "pools",  "shortcuts",
+                            "plain", "serve",   "crew",  "block",    "counts", NULL};
     run_options options = configured;
+    td_trial *trial = &options.trial;
     const char *cpu = NULL;
     PyObject *threads = Py_None;
-    int exact = false, clusters = true, pools = true;
-    if (!PyArg_ParseTupleAndKeywords(args, keywords, "|zOppp", names, &cpu, &threads, &exact,
-                                     &clusters, &pools) ||
+    int exact = false, clusters = true, pools = true, shortcuts = true, plain = true, serve = true;
+    unsigned long long counts = 0;
+    if (!PyArg_ParseTupleAndKeywords(args, keywords, "|zOppppppHHK", names, &cpu, &threads, &exact,
+                                     &clusters, &pools, &shortcuts, &plain, &serve, &trial->crew,
+                                     &trial->threads, &counts) ||
         !find_isa(cpu, &options.isa) ||
         (threads != Py_None && !PyArg_Parse(threads, "i", &options.threads)))
         return NULL;
     options.always_share = threads != Py_None;
     options.no_pools = !pools;
-    options.routes = (exact ? TD_ROUTE_EXACT : 0) | (clusters ? 0 : TD_ROUTE_NO_CLUSTERS);
+    trial->counts = (uint32_t *)(uintptr_t)counts;
+    trial->forced = (exact ? TD_FORCE_EXACT : 0) | (clusters ? 0 : TD_FORCE_NO_CLUSTERS) |
+                    (shortcuts ? 0 : TD_FORCE_NO_SHORTCUTS) | (plain ? 0 : TD_FORCE_PAST_PLAIN) |
+                    (serve ? 0 : TD_FORCE_PAST_SERVE);
     tdpy_options = options;
     return Py_NewRef(Py_None);
+}
+
+static PyObject *routes(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
+#define X(name) #name " "
+    return PyUnicode_FromString(TD_ROUTES(X));
+#undef X
 }
 
 static PyObject *state(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
@@ -141,8 +154,8 @@ static PyMethodDef methods[] = {
      "(function, args, kwargs): calls it in the default floating-point mode"},
     {"_configure", configure, METH_VARARGS, "(cpu, threads, cpu_only): sets the defaults"},
     {"_force", METHOD(force), METH_VARARGS | METH_KEYWORDS,
-     "_force(cpu=None, threads=None, exact=False, clusters=True, pools=True)\n--\n\n"
      "Sends later calls down one route, for tests. With no arguments, restores the defaults."},
+    {"_routes", routes, METH_NOARGS, "The routes that _force(counts=address) counts, in order."},
     {"_state", state, METH_NOARGS, "The part of info() that needs no GPU."},
     {"_devices", devices, METH_NOARGS, "The CUDA devices, or None."},
     {NULL, NULL, 0, NULL},

@@ -36,7 +36,7 @@ void tdpy_start_request(request *r, const signature *function) {
     r->stream_before = NULL;
     tdc_start(&r->frame, (tdc_purpose){groups & EDIT, groups & DRAW, groups & VERIFY}, &hooks);
     r->frame.call.isa = tdpy_options.isa;
-    r->frame.extras.routes = tdpy_options.routes;
+    r->frame.extras.trial = tdpy_options.trial;
 }
 
 operand *tdpy_new_operand(request *r, const char *name) {

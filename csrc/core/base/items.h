@@ -21,10 +21,18 @@ TD_HOST_DEVICE int td_type_size(td_type type) {
     return (int)(UINT64_C(0x84228844221110) >> (4 * type) & 15);
 }
 
-/* The item's bytes, zero-extended. A GPU faults on a misaligned access, so there it takes bytes. */
+/* A GPU faults on a misaligned access, so there it goes by bytes, but in a kernel that is never
+ * given such items. */
+#ifdef TD_ALIGNED_ITEMS
+#define TD_IS_MISALIGNED(item, size) false
+#else
+#define TD_IS_MISALIGNED(item, size) ((uintptr_t)(item) & ((size) - 1))
+#endif
+
+/* The item's bytes, zero-extended. */
 TD_HOST_DEVICE uint64_t td_load_bits(const char *item, int size) {
 #ifdef __CUDA_ARCH__
-    if ((uintptr_t)item & (size - 1)) {
+    if (TD_IS_MISALIGNED(item, size)) {
         uint64_t bits = 0;
         TD_ROLLED
         for (int i = 0; i < size; i++)
@@ -53,7 +61,7 @@ TD_HOST_DEVICE uint64_t td_load_bits(const char *item, int size) {
 /* Stores the low 4 or 8 bytes of `bits`. */
 TD_HOST_DEVICE void td_store_bits(char *item, int size, uint64_t bits) {
 #ifdef __CUDA_ARCH__
-    if ((uintptr_t)item & (size - 1)) {
+    if (TD_IS_MISALIGNED(item, size)) {
         TD_ROLLED
         for (int i = 0; i < size; i++)
             item[i] = (char)(bits >> 8 * i);
@@ -79,32 +87,43 @@ TD_HOST_DEVICE float td_widen_float16(uint32_t half) {
     return td_bits_float(bits | (half & 0x8000) << 16);
 }
 
-/* An item of an integer type. Unsigned ones past INT64_MAX saturate. */
-TD_HOST_DEVICE int64_t td_load_integer(const char *item, td_type type) {
-    int size = td_type_size(type);
-    uint64_t bits = td_load_bits(item, size);
-    if (!td_is_signed(type))
-        return (int64_t)TD_MIN(bits, (uint64_t)INT64_MAX);
-    return (int64_t)(bits << (64 - 8 * size)) >> (64 - 8 * size);
+/* The next three take an item's bits. */
+
+/* Of an integer type. Unsigned ones past INT64_MAX saturate. */
+TD_HOST_DEVICE int64_t td_integer_from(uint64_t bits, td_type type) {
+    const int spare = 64 - 8 * td_type_size(type);
+    return td_is_signed(type) ? (int64_t)(bits << spare) >> spare
+                              : (int64_t)TD_MIN(bits, (uint64_t)INT64_MAX);
 }
 
-/* An item of any number type, rounded once to float32. */
-TD_HOST_DEVICE float td_load_float(const char *item, td_type type) {
-    if (!td_is_float(type))
-        return (float)td_load_integer(item, type);
-    uint64_t bits = td_load_bits(item, td_type_size(type));
+/* Of any number type, rounded once to float32. */
+TD_HOST_DEVICE float td_float_from(uint64_t bits, td_type type) {
     if (type == TD_FLOAT32)
         return td_bits_float((uint32_t)bits);
     if (type == TD_BFLOAT16)
         return td_bits_float((uint32_t)bits << 16);
-    return type == TD_FLOAT16 ? td_widen_float16((uint32_t)bits) : (float)td_bits_double(bits);
+    if (type == TD_FLOAT16)
+        return td_widen_float16((uint32_t)bits);
+    return type == TD_FLOAT64 ? (float)td_bits_double(bits) : (float)td_integer_from(bits, type);
 }
 
-/* An item of any number type, widened. */
-TD_HOST_DEVICE double td_load_double(const char *item, td_type type) {
+/* Of any number type, widened. */
+TD_HOST_DEVICE double td_double_from(uint64_t bits, td_type type) {
     if (type == TD_FLOAT64)
-        return td_bits_double(td_load_bits(item, 8));
-    return td_is_float(type) ? td_load_float(item, type) : (double)td_load_integer(item, type);
+        return td_bits_double(bits);
+    return td_is_float(type) ? td_float_from(bits, type) : (double)td_integer_from(bits, type);
+}
+
+TD_HOST_DEVICE int64_t td_load_integer(const char *item, td_type type) {
+    return td_integer_from(td_load_bits(item, td_type_size(type)), type);
+}
+
+TD_HOST_DEVICE float td_load_float(const char *item, td_type type) {
+    return td_float_from(td_load_bits(item, td_type_size(type)), type);
+}
+
+TD_HOST_DEVICE double td_load_double(const char *item, td_type type) {
+    return td_double_from(td_load_bits(item, td_type_size(type)), type);
 }
 
 #endif

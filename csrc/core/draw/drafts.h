@@ -4,42 +4,31 @@
 
 #include "core/base/philox.h"
 #include "core/draw/race.h"
-#include "core/edits/read.h"
 #include "core/row/noise.h"
 #include "core/row/put.h"
 #include "core/row/span.h"
 #include "core/row/team.h"
 #include "core/row/weight.h"
-#include "core/select/select.h"
+#include "core/select/kept.h"
 #include "core/select/totals.h"
 #include "core/select/within.h"
 
-/* Sums groups `start` to `end` - 1 of the draft's probabilities: +inf if one is bad. */
-TD_NOINLINE double td_sum_draft_probs(const td_row *row, uint32_t start, uint32_t end) {
-    const td_view probs = row->draft_probs;
+/* Sums the draft's probabilities into the row, and says whether they can be used. */
+TD_NOINLINE bool td_sum_draft_probs(td_row *row) {
     double total = 0;
-    for (uint32_t g = start + td_member() / TD_PARTS; g < end; g += td_members() / TD_PARTS) {
+    TD_EACH_SLICED (g, row) {
         float buffer[TD_SPAN];
-        const float *span = td_read_plainly(row, &probs, g, buffer);
+        const float *span = td_read_view(row, &row->draft_probs, g, 0, buffer);
         double sum = 0;
         TD_EACH_ITEM (j, reduction(+ : sum))
             sum += span[j];
         total += td_span_max(span, false) <= FLT_MAX ? sum : INFINITY;
     }
-    return td_team_sum(total);
-}
-
-/* A member's own, once each slice of the row has left its sum. */
-TD_INLINE double td_draft_total(const td_row *row) {
-    double total = 0;
-    for (uint32_t slice = 0; slice < row->plan->slices; slice++)
-        total += row->draft_sums[slice];
-    return total;
-}
-
-TD_INLINE bool td_draft_is_bad(const td_row *row) {
-    const double total = row->has_draft ? td_draft_total(row) : 1;
-    return total == 0 || total > DBL_MAX;
+    total = td_crew_sum(total);
+    if (td_leads())
+        row->draft_total = total;
+    td_team_sync();
+    return total > 0 && total <= DBL_MAX;
 }
 
 TD_NOINLINE td_fault td_find_draft_fault(const td_row *row) {
@@ -58,18 +47,15 @@ TD_NOINLINE td_fault td_find_draft_fault(const td_row *row) {
     return fault;
 }
 
-/* u q < p, on the scale of weights. */
-TD_INLINE bool td_accepts_draft(double coin, double prob, double handicap, double weight) {
-    return coin * prob * handicap < weight;
-}
-
 /* The draft's rank after the edits, or TD_NO_RANK if it is not kept. */
 TD_INLINE td_rank td_rank_of_draft(const td_row *row, td_kept kept, uint32_t slot) {
     td_rank rank = TD_NO_RANK;
     if (td_is_listed(kept)) {
         TD_SHARE (i, kept.listed)
             rank = td_rank_id(td_list(row)[i], row->flip) == row->draft ? td_list(row)[i] : rank;
-    } else if (slot != TD_NO_SLOT && td_member() < TD_PARTS) {
+        return td_team_max(rank);
+    }
+    if (slot != TD_NO_SLOT && td_is_sliced(row, slot / TD_GROUP) && td_member() < TD_PARTS) {
         float buffer[TD_SPAN];
         const float *span = td_read_span(row, slot / TD_GROUP, buffer);
         TD_EACH_BIT (j, td_ranks_within(row, slot / TD_GROUP, span, kept.range)) {
@@ -77,15 +63,15 @@ TD_INLINE td_rank td_rank_of_draft(const td_row *row, td_kept kept, uint32_t slo
                 rank = td_rank_at(row, slot / TD_GROUP, span, j);
         }
     }
-    return td_team_max(rank);
+    return td_crew_max(rank);
 }
 
 /* `bounded` is what td_bound_groups returned, or negative before it is called. */
 TD_NOINLINE td_rank td_race_rest(td_row *row, td_kept kept, td_race race, float *bounded) {
-    if (td_is_listed(kept) && !row->ids.data)
-        return td_winner(td_race_listed(row, kept.listed, race, td_member(), td_members())).rank;
+    if (td_is_listed(kept) && !TD_ON(row, IDS))
+        return td_race_list(row, kept.listed, race);
     if (*bounded < 0)
-        *bounded = td_bound_groups(row, kept.range, race.scale, 0, row->races);
+        *bounded = td_bound_groups(row, kept.range, race.scale, 0);
     return td_race_in_row(row, kept.range, race, *bounded);
 }
 
@@ -96,18 +82,17 @@ TD_NOINLINE td_rank td_race_rest(td_row *row, td_kept kept, td_race race, float 
 TD_NOINLINE void td_accept_or_redraw(td_row *row, td_kept kept, td_scale scale) {
     const uint32_t slot = td_slot_of_id(row, row->draft);
     const double prob = slot == TD_NO_SLOT ? 0 : td_draft_prob(row, slot);
-    const double total = td_draft_total(row), coin = td_coin(row, TD_KIND_DRAFT);
+    const double total = row->draft_total, coin = td_coin(row, TD_KIND_DRAFT);
     const td_rank draft = td_rank_of_draft(row, kept, slot);
     const double weight = draft == TD_NO_RANK ? 0 : td_weight(scale, td_rank_value(draft));
     td_race race = {scale, td_race_noise(row, 0), 0};
     td_rank ends[2] = {TD_NO_RANK, TD_NO_RANK};
     float bounded = -1;
-    for (int exact = row->exact || td_is_listed(kept); exact < 2; exact++) {
-        const double mass =
-            td_mass_of(row, kept, scale, exact, row->plan->order != TD_TEMPERATURE_LAST);
+    for (int exact = TD_ON(row, EXACT) || td_is_listed(kept); exact < 2; exact++) {
+        const double mass = td_mass_of(row, kept, scale, exact, !TD_ON(row, TEMPERATURE_LAST));
         for (int end = 0; end < 2 - exact; end++) {
             race.handicap = mass / total * (exact ? 1 : 1 + (2 - 4 * end) * TD_ROUGH);
-            ends[end] = td_accepts_draft(coin, prob, race.handicap, weight)
+            ends[end] = coin * prob * race.handicap < weight /* u q < p, on the scale of weights */
                             ? draft
                             : td_race_rest(row, kept, race, &bounded);
         }
@@ -116,8 +101,8 @@ TD_NOINLINE void td_accept_or_redraw(td_row *row, td_kept kept, td_scale scale) 
     }
     race.handicap = 0;
     const td_rank token = ends[0] == TD_NO_RANK ? td_race_rest(row, kept, race, &bounded) : ends[0];
-    if (td_leads())
-        td_put_token(row->plan, row, 0, token);
+    if (td_writes())
+        td_put_token(row, 0, token);
 }
 
 #endif

@@ -4,7 +4,6 @@
 #define TD_CORE_DRAW_RACE_H
 
 #include "core/base/philox.h"
-#include "core/edits/read.h"
 #include "core/row/span.h"
 #include "core/row/team.h"
 #include "core/row/torch_noise.h"
@@ -46,7 +45,9 @@ TD_INLINE float td_draft_prob(const td_row *row, uint32_t slot) {
 TD_INLINE td_runner td_make_runner(const td_row *row, td_race race, td_rank rank, uint32_t slot,
                                    float rough) {
     td_runner runner = {rank, td_rank_id(rank, row->flip), rough,
-                        race.handicap > 0 ? race.handicap * td_draft_prob(row, slot) : 0};
+                        TD_ON(row, DRAFT_PROBS) && race.handicap > 0
+                            ? race.handicap * td_draft_prob(row, slot)
+                            : 0};
     return runner;
 }
 
@@ -54,7 +55,7 @@ TD_INLINE bool td_is_beaten(td_entry best, td_runner runner, double earliest) {
     return runner.rough * TD_MARGIN - runner.loss < best.score * earliest;
 }
 
-TD_INLINE td_entry td_score(td_entry best, td_scale scale, td_runner runner, double arrival) {
+TD_NOINLINE td_entry td_score(td_entry best, td_scale scale, td_runner runner, double arrival) {
     const double weight = td_weight(scale, td_rank_value(runner.rank)) - runner.loss;
     const td_entry entry = {weight / arrival, runner.rank};
     const bool ahead =
@@ -75,7 +76,7 @@ TD_INLINE td_entry td_enter_alone(const td_row *row, td_entry best, td_race race
                                   uint32_t slot) {
     const float rough = td_rough_weight(race.scale, td_rank_value(rank));
     const td_runner runner = td_make_runner(row, race, rank, slot, rough);
-    if (row->noise != TD_OWN_NOISE) {
+    if (TD_ON(row, TORCH_NOISE)) {
         float arrival = td_torch_arrival(row, runner.id, rough * (2 / best.score));
         return td_is_beaten(best, runner, arrival) ? best
                                                    : td_score(best, race.scale, runner, arrival);
@@ -97,12 +98,20 @@ TD_INLINE td_entry td_race_listed(const td_row *row, uint32_t n, td_race race, u
     return best;
 }
 
-TD_INLINE td_entry td_winner(td_entry mine) {
-    /* Scores are not negative, so their bits order them. */
-    const int64_t bits = (int64_t)td_double_bits(mine.score), most = td_team_max(bits);
+/* The best of the members' entries: the crew's if each team raced its own slice. Scores are not
+ * negative, so their bits order them. */
+TD_INLINE td_entry td_winner(td_entry mine, bool sliced) {
+    const int64_t bits = (int64_t)td_double_bits(mine.score);
+    const int64_t most = sliced ? td_crew_max(bits) : td_team_max(bits);
+    const td_rank rank = bits == most ? mine.rank : TD_NO_RANK;
     td_entry best = {td_bits_double((uint64_t)most),
-                     td_team_max(bits == most ? mine.rank : TD_NO_RANK)};
+                     sliced ? td_crew_max(rank) : td_team_max(rank)};
     return best;
+}
+
+/* The winner of the first n of the shortlist. */
+TD_INLINE td_rank td_race_list(const td_row *row, uint32_t n, td_race race) {
+    return td_winner(td_race_listed(row, n, race, td_member(), td_members()), false).rank;
 }
 
 /* Every token in a range runs against `best`. */
@@ -114,13 +123,13 @@ TD_NOINLINE td_entry td_race_range(td_row *row, td_range range, td_race race, td
         TD_EACH_BIT (j, td_ranks_within(row, g, span, range))
             best = td_enter_alone(row, best, race, td_rank_at(row, g, span, j), td_slot(g, j));
     }
-    return td_winner(best);
+    return td_winner(best, true);
 }
 
 /* For rows whose groups share no arrival. The heaviest tokens run first, and of the rest only those
  * that would beat their winner by arriving as early as can be. */
 TD_NOINLINE td_rank td_race_singly(td_row *row, td_range range, td_race race) {
-    const double earliest = row->noise == TD_OWN_NOISE ? TD_HOPELESS : td_earliest_of_torch(row);
+    const double earliest = !TD_ON(row, TORCH_NOISE) ? TD_HOPELESS : td_earliest_of_torch(row);
     const td_rank heavy = td_weight_floor(race.scale, 0x1p-6);
     const td_range first = {TD_MAX(range.lo, heavy), range.hi};
     td_entry best = {0, TD_NO_RANK};
@@ -133,39 +142,40 @@ TD_NOINLINE td_rank td_race_singly(td_row *row, td_range range, td_race race) {
     return range.lo > range.hi ? best.rank : td_race_range(row, range, race, best).rank;
 }
 
-/* Turns earliest arrivals into bounds on scores; `timed` says that the summary has them. Returns
+/* Turns earliest arrivals into bounds on scores, once for each draw. Returns
  * the total weight of the groups' maxima, or 0 for a row whose groups have no such bounds. */
-TD_INLINE float td_bound_groups(td_row *row, td_range range, td_scale scale, uint32_t draw,
-                                bool timed) {
-    if (row->ids.data || (row->noise != TD_OWN_NOISE && !timed))
+TD_INLINE float td_bound_groups(td_row *row, td_range range, td_scale scale, uint32_t draw) {
+    const bool timed = row->timed && draw == 0;
+    if (TD_ON(row, IDS) || (TD_ON(row, TORCH_NOISE) && !timed))
         return 0;
     if (!timed) {
-        td_time_groups(row, row->summary.bound, draw, 0, row->groups);
+        td_time_groups(row, draw);
         td_team_sync();
     }
-    const td_summary summary = row->summary;
+    const float *maxima = row->scratch.max;
+    float *bounds = row->scratch.bound;
     const td_vec floor = td_vec_splat(td_rank_value(range.lo)), top = td_vec_splat(scale.max);
     td_vec total = td_vec_splat(0);
     TD_EACH_GROUP (g, row) {
-        td_vec max = td_vec_load(summary.max + g);
+        td_vec max = td_vec_load(maxima + g);
         td_vec best = td_vec_if_reach(max, floor, td_rough_weights(scale, td_vec_min(max, top)));
         total += best;
-        td_vec bound = best * (float)TD_MARGIN / td_vec_load(summary.bound + g);
-        td_vec_store(summary.bound + g, td_vec_if_reach(max, floor, bound));
+        td_vec bound = best * (float)TD_MARGIN / td_vec_load(bounds + g);
+        td_vec_store(bounds + g, td_vec_if_reach(max, floor, bound));
     }
-    return (float)td_team_sum(td_vec_fold_sum(total));
+    return (float)td_crew_sum(td_vec_fold_sum(total));
 }
 
 /* The winner among those that score `least` or more, or TD_NO_RANK. */
 TD_INLINE td_rank td_race_above(td_row *row, td_range range, td_race race, float least) {
     td_entry best = {least, TD_NO_RANK};
-    uint32_t queued = td_queue(row, row->summary.bound, least);
+    uint32_t queued = td_queue(row, row->scratch.bound, least);
     TD_EACH_QUEUED (g, row, queued) {
-        if (row->summary.bound[g] < best.score || !td_group_reaches(row, g, range.lo))
+        if (row->scratch.bound[g] < best.score || !td_group_reaches(row, g, range.lo))
             continue;
         float buffer[TD_SPAN], weights[TD_SPAN];
         const float *span = td_read_span(row, g, buffer);
-        if (row->noise != TD_OWN_NOISE) {
+        if (TD_ON(row, TORCH_NOISE)) {
             TD_EACH_BIT (j, td_ranks_within(row, g, span, range))
                 best = td_enter_alone(row, best, race, td_rank_at(row, g, span, j), td_slot(g, j));
             continue;
@@ -182,7 +192,7 @@ TD_INLINE td_rank td_race_above(td_row *row, td_range range, td_race race, float
                                 td_make_runner(row, race, rank, slot, td_pick(weights, j)));
         }
     }
-    return td_winner(best).rank;
+    return td_winner(best, true).rank;
 }
 
 /* `weight` is what td_bound_groups returned. The winner scores Z / E for an exponential E, and that

@@ -2,7 +2,6 @@
 #ifndef TD_CORE_EDITS_HISTORY_H
 #define TD_CORE_EDITS_HISTORY_H
 
-#include "core/row/open.h"
 #include "core/row/span.h"
 #include "core/row/team.h"
 
@@ -22,10 +21,10 @@ TD_NOINLINE uint32_t td_count_back(td_view history, uint32_t length, int64_t n) 
     for (uint32_t end = length; end > 0; end -= TD_MIN(end, td_members())) {
         int64_t position = (int64_t)end - 1 - td_member();
         bool real = position >= 0 && td_id_at(&history, (uint32_t)position) >= 0;
-        double found = 0, later = td_team_scan(real, &found);
-        if (found >= (double)n)
-            return (uint32_t)td_team_max(real && later + 1 == (double)n ? position : 0);
-        n -= (int64_t)found;
+        uint32_t found = 0, later = td_team_count(real, &found);
+        if (found >= n)
+            return (uint32_t)td_team_max(real && later + 1 == n ? position : 0);
+        n -= found;
     }
     return 0;
 }
@@ -34,10 +33,10 @@ TD_NOINLINE uint32_t td_count_back(td_view history, uint32_t length, int64_t n) 
  * those of the drafts before this position. */
 TD_INLINE void td_last_entries(const td_row *row, int64_t n, td_window *windows) {
     const td_plan *plan = row->plan;
-    const uint32_t drafts = plan->verify ? row->index[0] : 0;
+    const uint32_t drafts = TD_ON(row, DRAFTS) ? row->index[0] : 0;
     const uint32_t length =
         (uint32_t)TD_MIN(TD_MAX(row->settings.history_length, 0), plan->history.length);
-    td_window own = {td_view_of(row, &plan->history), 0, length, row->settings.prompt_length};
+    td_window own = {row->history, 0, length, row->settings.prompt_length};
     td_window drafted = {own.ids, 0, drafts, 0};
     if (n > 0 && n <= drafts) {
         drafted.start = drafts - (uint32_t)n;
@@ -46,7 +45,7 @@ TD_INLINE void td_last_entries(const td_row *row, int64_t n, td_window *windows)
         own.start = td_count_back(own.ids, length, n - drafts);
     }
     if (drafts) {
-        drafted.ids = td_view_of(row, &plan->drafts);
+        drafted.ids = row->drafts;
         if (own.prompt_length > 0) { /* they follow the last entry that is not padding */
             const uint32_t last = td_count_back(own.ids, length, 1);
             drafted.prompt_length =
@@ -59,38 +58,40 @@ TD_INLINE void td_last_entries(const td_row *row, int64_t n, td_window *windows)
 
 TD_INLINE void td_penalty_windows(const td_row *row, td_window *windows) {
     td_last_entries(row, row->settings.penalty_window, windows);
-    if (!td_penalties_are_on(&row->settings))
+    if (!TD_ON(row, PENALTIES))
         windows[0].start = windows[0].end = windows[1].start = windows[1].end = 0;
 }
 
 /* Runs `statement` with `id` and `occurs` for each entry of a window, shared out among the team,
  * with no sync. A member loads `depth` ids before it uses any. */
-#define TD_WALK_WINDOW(window, type, depth, statement)                                 \
-    for (uint32_t first_ = (window).start + td_member(); first_ < (window).end;        \
-         first_ += (depth) * td_members()) {                                           \
-        int64_t ids_[depth];                                                           \
-        TD_UNROLL for (int i_ = 0; i_ < (depth); i_++) {                               \
-            const uint32_t at_ = TD_MIN(first_ + i_ * td_members(), (window).end - 1); \
-            ids_[i_] = td_load_integer(td_item(&(window).ids, at_), type);             \
-        }                                                                              \
-        TD_UNROLL for (int i_ = 0; i_ < (depth); i_++) {                               \
-            const uint32_t at_ = first_ + i_ * td_members();                           \
-            const int64_t id = ids_[i_];                                               \
-            __attribute__((unused)) const bool occurs = at_ >= (window).prompt_length; \
-            if (at_ < (window).end)                                                    \
-                (statement);                                                           \
-        }                                                                              \
+#define TD_WALK_WINDOW(window, type, depth, statement)                                             \
+    TD_ROLLED_IN_TEAMS for (uint32_t first_ = (window).start + td_member(); first_ < (window).end; \
+                            first_ += (depth) * td_members()) {                                    \
+        int64_t ids_[depth];                                                                       \
+        TD_UNROLL for (int i_ = 0; i_ < (depth); i_++) {                                           \
+            const uint32_t at_ = TD_MIN(first_ + i_ * td_members(), (window).end - 1);             \
+            ids_[i_] = td_load_integer(td_item(&(window).ids, at_), type);                         \
+        }                                                                                          \
+        TD_UNROLL for (int i_ = 0; i_ < (depth); i_++) {                                           \
+            const uint32_t at_ = first_ + i_ * td_members();                                       \
+            const int64_t id = ids_[i_];                                                           \
+            __attribute__((unused)) const bool occurs = at_ >= (window).prompt_length;             \
+            if (at_ < (window).end)                                                                \
+                (statement);                                                                       \
+        }                                                                                          \
     }
 
-/* The same for both windows. An int64 history has a loop with no branch on the type. */
-#define TD_WALK(windows, statement)                                                  \
-    do {                                                                             \
-        if ((windows)[0].ids.type == TD_INT64) {                                     \
-            TD_WALK_WINDOW((windows)[0], TD_INT64, TD_PARTS, statement)              \
-        } else {                                                                     \
-            TD_WALK_WINDOW((windows)[0], (windows)[0].ids.type, TD_PARTS, statement) \
-        }                                                                            \
-        TD_WALK_WINDOW((windows)[1], (windows)[1].ids.type, 1, statement)            \
+/* The same for both windows. A history of a usual type has a loop with no branch on it. */
+#define TD_WALK(windows, statement)                                           \
+    do {                                                                      \
+        if ((windows)[0].ids.type == TD_INT64) {                              \
+            TD_WALK_WINDOW((windows)[0], TD_INT64, TD_PARTS, statement)       \
+        } else if ((windows)[0].ids.type == TD_INT32) {                       \
+            TD_WALK_WINDOW((windows)[0], TD_INT32, TD_PARTS, statement)       \
+        } else {                                                              \
+            TD_WALK_WINDOW((windows)[0], (windows)[0].ids.type, 1, statement) \
+        }                                                                     \
+        TD_WALK_WINDOW((windows)[1], (windows)[1].ids.type, 1, statement)     \
     } while (0)
 
 #endif

@@ -18,24 +18,26 @@ TD_INLINE void td_mark_seen(uint32_t *marks, bool occurs) {
         td_atomic_or(marks, TD_IN_PROMPT);
 }
 
-TD_INLINE uint64_t td_touched_in(const td_patches *patches, uint32_t g) {
-    return td_load_bits((const char *)&patches->touched[2 * g], 8);
+TD_INLINE uint64_t td_touched_in(const td_scratch *scratch, uint32_t g) {
+    uint64_t bits;
+    memcpy(&bits, __builtin_assume_aligned(&scratch->touched[2 * g], sizeof bits), sizeof bits);
+    return bits;
 }
 
-TD_INLINE bool td_is_touched(const td_patches *patches, uint32_t slot) {
-    return patches->touched[slot / 32] >> slot % 32 & 1;
+TD_INLINE bool td_is_touched(const td_scratch *scratch, uint32_t slot) {
+    return scratch->touched[slot / 32] >> slot % 32 & 1;
 }
 
 /* For a row that is being patched. */
 TD_INLINE bool td_has_twins(const td_row *row) {
-    return row->ids.data && row->patches.twins.cells;
+    return TD_ON(row, IDS) && row->twins.cells;
 }
 
-/* The number of a touched slot's patch. */
-TD_INLINE uint32_t td_patch_at(const td_patches *patches, uint32_t slot) {
+/* The number of the first patch from this slot on. */
+TD_INLINE uint32_t td_patch_at(const td_scratch *scratch, uint32_t slot) {
     const uint32_t g = slot / TD_GROUP;
     const uint64_t before = (UINT64_C(1) << slot % TD_GROUP) - 1;
-    return patches->starts[g] + td_count_ones(td_touched_in(patches, g) & before);
+    return scratch->starts[g] + td_count_ones(td_touched_in(scratch, g) & before);
 }
 
 /* Every operation rounds to float32: the build never fuses them. */
@@ -62,11 +64,11 @@ TD_NOINLINE float td_penalise_run(const td_settings *settings, uint32_t run, flo
     return x - td_saturate(penalty);
 }
 
-TD_INLINE float td_apply_patch(const td_row *row, uint32_t slot, float x) {
-    const td_patches *patches = &row->patches;
-    const uint32_t patch = td_patch_at(patches, slot), marks = patches->marks[patch];
-    x = td_penalise(&row->settings, marks, marks & TD_BIASED ? x + patches->biases[patch] : x);
-    const uint32_t run = patches->runs ? patches->runs[patch] : 0;
+TD_INLINE float td_apply_patch(const td_row *row, uint32_t patch, float x) {
+    const td_scratch *scratch = &row->scratch;
+    const uint32_t marks = scratch->marks[patch];
+    x = td_penalise(&row->settings, marks, marks & TD_BIASED ? x + scratch->biases[patch] : x);
+    const uint32_t run = td_has(row, TD_REPEATS) ? scratch->runs[patch] : 0;
     return run ? td_penalise_run(&row->settings, run, x) : x;
 }
 

@@ -37,14 +37,17 @@ TD_NOINLINE td_bits td_allowed_by_mask(const td_row *row, uint32_t g) {
     return bits;
 }
 
-/* The tokens that neither mask bans. With `ids`, td_check_ids applies the bitmask. */
-TD_INLINE td_bits td_allowed(const td_row *row, uint32_t g) {
-    td_bits bits = row->mask.data ? td_allowed_by_mask(row, g) : TD_WHOLE_SPAN;
-    if (row->bitmask.type != TD_NONE && !row->ids.data) {
-        uint32_t word = row->first_id / 32 + 2 * g;
-        bits &= td_my_bits(td_bitmask_word(row, word), td_bitmask_word(row, word + 1));
-    }
+/* For a row without `ids`; with them, td_check_ids applies the bitmask. */
+TD_INLINE td_bits td_allowed_by_bitmask(const td_row *row, uint32_t g) {
+    td_bits bits;
+    TD_MY_BITS(bits, g, at, td_bitmask_word(row, row->first_id / 32 + at));
     return bits;
+}
+
+/* The tokens that neither mask bans. */
+TD_INLINE td_bits td_allowed(const td_row *row, uint32_t g) {
+    td_bits bits = TD_ON(row, MASK) ? td_allowed_by_mask(row, g) : TD_WHOLE_SPAN;
+    return TD_ON(row, BITMASK) && !TD_ON(row, IDS) ? bits & td_allowed_by_bitmask(row, g) : bits;
 }
 
 #endif

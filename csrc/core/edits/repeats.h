@@ -4,7 +4,6 @@
 
 #include "core/edits/history.h"
 #include "core/edits/logit.h"
-#include "core/row/open.h"
 #include "core/row/table.h"
 #include "core/row/team.h"
 
@@ -19,19 +18,20 @@ TD_INLINE uint32_t td_narrow_id(int64_t id) {
 /* Writes a window's entries without padding, newest first, with no sync after. Returns how many. */
 TD_NOINLINE uint32_t td_list_newest_first(td_window window, uint32_t *to) {
     const td_stretch stretch = td_my_stretch(window.end - window.start);
-    uint32_t next = 0;
-    double total = 0;
-    if (td_members() > 1) {
+    uint32_t next = 0, total = 0;
+    if (!TD_SOLO) {
+        TD_ROLLED_IN_TEAMS
         for (uint32_t i = stretch.start; i < stretch.end; i++)
             next += td_id_at(&window.ids, window.end - 1 - i) >= 0;
-        next = (uint32_t)td_team_scan(next, &total);
+        next = td_team_count(next, &total);
     }
+    TD_ROLLED_IN_TEAMS
     for (uint32_t i = stretch.start; i < stretch.end; i++) {
         const int64_t id = td_id_at(&window.ids, window.end - 1 - i);
         if (id >= 0)
             to[next++] = td_narrow_id(id);
     }
-    return td_members() > 1 ? (uint32_t)total : next;
+    return TD_SOLO ? next : total;
 }
 
 /* Where ids[at...] stops matching ids[0...], if `length` of them are known to match. */
@@ -91,9 +91,9 @@ TD_NOINLINE void td_match_lengths(const uint32_t *ids, uint32_t n, uint32_t *len
 }
 
 TD_INLINE td_table td_index_breakers(const td_row *row) {
-    const td_view breakers = td_view_of(row, &row->plan->dry_breakers);
+    const td_view breakers = row->dry_breakers;
     const uint32_t count = (uint32_t)row->plan->dry_breakers.length;
-    const td_table table = {row->repeats.breakers, (uint32_t)td_table_cells(count) - 1};
+    const td_table table = {row->scratch.breakers, (uint32_t)td_table_cells(count) - 1};
     td_clear_table(table);
     TD_SHARE (i, count) {
         const int64_t id = td_id_at(&breakers, i);
@@ -104,13 +104,13 @@ TD_INLINE td_table td_index_breakers(const td_row *row) {
     return table;
 }
 
-/* Fills row->repeats, and returns how many entries it has. runs[i + 1] belongs to ids[i]: it is
+/* Fills recent_ids and recent_runs, and returns how many. runs[i + 1] belongs to ids[i]: it is
  * TD_BANNED, 1 more than the L that DRY penalises, or 0. Ends with no sync. */
 TD_NOINLINE uint32_t td_find_repeats(const td_row *row) {
     const td_settings *settings = &row->settings;
     const int64_t ngram = settings->no_repeat_ngram_size;
     const bool dry = settings->dry_multiplier != 0;
-    uint32_t *ids = row->repeats.ids, *runs = row->repeats.runs;
+    uint32_t *ids = row->scratch.recent_ids, *runs = row->scratch.recent_runs;
     td_window windows[2];
     td_last_entries(row, ngram > 0 ? 0 : settings->dry_window, windows);
     uint32_t n = windows[1].end ? td_list_newest_first(windows[1], ids) : 0;
@@ -128,6 +128,7 @@ TD_NOINLINE uint32_t td_find_repeats(const td_row *row) {
 
     const int64_t seen = !dry ? 0 : settings->dry_window > 0 ? TD_MIN(settings->dry_window, n) : n;
     int64_t unbroken = seen;
+    TD_ROLLED_IN_TEAMS
     for (uint32_t i = td_member(); i < unbroken; i += td_members())
         unbroken = td_find_cell(breakers, ids[i])->tag ? i : unbroken;
     unbroken = ~td_team_max(~unbroken);

@@ -2,22 +2,18 @@
 #ifndef TD_CORE_FILTERS_CUTOFFS_H
 #define TD_CORE_FILTERS_CUTOFFS_H
 
-#include "core/base/portable.h"
-#include "core/base/rank.h"
 #include "core/filters/cuts.h"
-#include "core/row/row.h"
+#include "core/row/team.h"
 #include "core/row/weight.h"
+#include "core/select/kept.h"
 #include "core/select/list.h"
-#include "core/select/rough_totals.h"
-#include "core/select/select.h"
-#include "core/select/sort.h"
 #include "core/select/totals.h"
 
 /* Where P reaches `share` times s, or with `by_entropy` the lesser of that and sqrt(share) exp(-H).
  * Rough totals settle it unless a token lies within their error. */
 TD_NOINLINE td_rank td_share_floor(td_row *row, td_kept kept, double share, bool by_entropy) {
-    const td_scale scale = td_filter_scale(row, kept);
-    for (bool exact = row->exact || td_is_listed(kept); share > 0; exact = true) {
+    const td_scale scale = td_filter_scale(row, kept.max);
+    for (bool exact = TD_ON(row, EXACT) || td_is_listed(kept); share > 0; exact = true) {
         double weight = 0, margin = 2 * TD_ROUGH;
         if (by_entropy) {
             const td_totals totals = td_mass_and_moment(row, kept, scale, exact);

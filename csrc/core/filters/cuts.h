@@ -2,16 +2,11 @@
 #ifndef TD_CORE_FILTERS_CUTS_H
 #define TD_CORE_FILTERS_CUTS_H
 
-#include "core/plan/rules.h"
 #include "core/row/team.h"
-#include "core/row/weight.h"
+#include "core/select/kept.h"
 #include "core/select/select.h"
 #include "core/select/sort.h"
 #include "core/summary/summary.h"
-
-TD_INLINE td_scale td_filter_scale(const td_row *row, td_kept kept) {
-    return td_make_scale(row->logits, kept.max, td_filter_temperature(row->plan, &row->settings));
-}
 
 /* Filters that need totals are quicker, and exact, on a list. */
 TD_INLINE td_kept td_list_if_few(td_row *row, td_kept kept) {
@@ -27,21 +22,21 @@ TD_INLINE td_rank td_spare(td_rank lo, td_rank guard, bool keep_ties) {
 
 /* The rank down to which min_keep protects tokens from a filter that keeps the best anyway. */
 TD_INLINE td_rank td_guard(td_row *row, td_kept *kept) {
-    return row->settings.min_keep > 1 ? td_select(row, kept, row->settings.min_keep, false)
-                                      : INT64_MAX;
+    return TD_ON(row, MIN_KEEP) ? td_select(row, kept, row->settings.min_keep) : INT64_MAX;
 }
 
-/* Keeps the first max(m, min_keep), and of a greedy row the first. */
-TD_INLINE td_kept td_keep_first(td_row *row, td_kept kept, int64_t m, bool keep_ties, bool hot) {
-    td_rank lo = td_select(row, &kept, row->greedy ? 1 : TD_MAX(m, row->settings.min_keep), hot);
+/* Keeps the first max(m, min_keep), or of a greedy row the first m. */
+TD_NOINLINE td_kept td_keep_first(td_row *row, td_kept kept, int64_t m, bool keep_ties) {
+    td_rank lo =
+        td_select(row, &kept, TD_MAX(m, TD_ON(row, MIN_KEEP) ? row->settings.min_keep : 1));
     return td_cut(row, kept, td_spare(lo, INT64_MAX, keep_ties));
 }
 
 /* Keeps the tokens whose value reaches that of `lo`, its lowest rank. */
 TD_NOINLINE td_kept td_keep_from(td_row *row, td_kept kept, td_rank lo) {
-    const bool keep_ties = row->plan->ties == TD_TIES_KEEP;
+    const bool keep_ties = TD_ON(row, KEEP_TIES);
     if (lo > kept.range.hi)
-        return td_keep_first(row, kept, 0, keep_ties, false);
+        return td_keep_first(row, kept, 0, keep_ties);
     td_rank guard = td_guard(row, &kept);
     return td_cut(row, kept, td_spare(lo, guard, keep_ties));
 }
@@ -54,10 +49,10 @@ TD_NOINLINE td_kept td_drop_above(td_row *row, td_kept kept, td_rank hi) {
     td_team_sync(); /* members may still be reading the row */
     if (td_leads()) {
         row->ceiling = TD_MIN(row->ceiling, hi);
-        row->edited = true;
+        row->edits |= TD_F(CEILING);
     }
     td_team_sync();
-    td_summarise_marked(row, row->summary.max, td_rank_value(hi));
+    td_summarise_marked(row, row->scratch.max, td_rank_value(hi));
     td_kept rest = td_candidates(row, td_row_max(row));
     rest.range.lo = kept.range.lo;
     return td_is_listed(kept) ? td_try_listing(row, rest, row->list_size) : rest;

@@ -6,8 +6,8 @@
 #include "core/row/span.h"
 #include "core/row/team.h"
 #include "core/row/weight.h"
+#include "core/select/kept.h"
 #include "core/select/list.h"
-#include "core/select/select.h"
 #include "core/select/totals.h"
 
 #define TD_SIGMA_DEPTH 0x1p13 /* a value further below the best is a mask, and no part of sd */
@@ -33,8 +33,9 @@ TD_NOINLINE double td_deviation(td_row *row, td_range range, td_scale scale) {
         mean += gap * share;
         count += n;
     }
-    const double all = td_team_sum(count), gap = mean - td_team_sum(count * mean) / all;
-    return sqrt(td_team_sum(squares + count * gap * gap) / all);
+    const td_totals mine = {count * mean, 0, count}, all = td_crew_totals(mine);
+    const double gap = mean - all.mass / all.count;
+    return sqrt(td_crew_sum(squares + count * gap * gap) / all.count);
 }
 
 TD_NOINLINE td_kept td_apply_sigma(td_row *row, td_kept kept) {

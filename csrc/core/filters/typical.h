@@ -2,13 +2,12 @@
 #ifndef TD_CORE_FILTERS_TYPICAL_H
 #define TD_CORE_FILTERS_TYPICAL_H
 
-#include "core/edits/read.h"
 #include "core/filters/cuts.h"
 #include "core/row/team.h"
 #include "core/row/weight.h"
+#include "core/select/kept.h"
 #include "core/select/list.h"
 #include "core/select/narrow.h"
-#include "core/select/rough_totals.h"
 #include "core/select/select.h"
 #include "core/select/totals.h"
 #include "core/select/within.h"
@@ -16,6 +15,7 @@
 #define TD_TYPICAL_TIE 0x1p-20 /* distances this close to the last one's are kept with it */
 #define TD_TYPICAL_FAR 64.0    /* tokens about this far from the centre weigh nothing together */
 #define TD_TYPICAL_LISTED 6.0  /* from this entropy on, the best tokens rarely hold the band */
+#define TD_TYPICAL_FIRST 96    /* of them, that are listed first */
 
 typedef struct td_typical {
     td_scale scale;
@@ -85,8 +85,8 @@ TD_INLINE bool td_band_is_sure(const td_row *row, uint32_t n, td_typical typical
 TD_NOINLINE double td_radius_from_list(td_row *row, td_kept *kept, td_typical typical, bool exact) {
     const double margin = TD_TYPICAL_TIE + (exact ? 0 : 2 * td_centre_margin(typical.centre));
     typical.target *= exact ? 1 : 1 + 2 * TD_ROUGH;
-    for (uint32_t m = TD_FEW_BEST; m <= row->list_size; m *= 10) {
-        *kept = td_list_more(row, *kept, m);
+    for (uint32_t m = TD_TYPICAL_FIRST; m <= row->list_size; m *= 10) {
+        *kept = td_list_best(row, *kept, m);
         td_sum_weights(row, typical.scale, kept->listed);
         const td_rank last = td_last_typical(row, kept->listed, typical);
         const double radius = last == TD_NO_RANK ? INFINITY : td_distance(typical, last);
@@ -136,6 +136,7 @@ TD_NOINLINE double td_radius_from_row(td_row *row, td_range range, td_typical ty
                     td_tally_mass(&histogram.masses[3 * bin], td_weight(typical.scale, x));
             }
         }
+        td_merge_histograms(&histogram, by_mass);
         bracket = td_pick_bin(row, &histogram, bracket, target, by_mass);
     }
     return bracket.inside ? td_nearness_distance(bracket.range.lo) : INFINITY;
@@ -145,7 +146,7 @@ TD_NOINLINE double td_radius_from_row(td_row *row, td_range range, td_typical ty
 TD_NOINLINE td_range td_typical_range(td_row *row, td_kept *kept, td_scale scale) {
     td_typical typical = {scale, 0, 0, row->settings.min_keep};
     double radius = -1;
-    for (int exact = row->exact || td_is_listed(*kept); exact < 2 && radius < 0; exact++) {
+    for (int exact = TD_ON(row, EXACT) || td_is_listed(*kept); exact < 2 && radius < 0; exact++) {
         const td_totals totals = td_mass_and_moment(row, *kept, scale, exact);
         typical.centre = td_centre(totals);
         typical.target = row->settings.typical_p * TD_SLACK * totals.mass;
@@ -167,7 +168,7 @@ TD_NOINLINE td_range td_typical_range(td_row *row, td_kept *kept, td_scale scale
 
 TD_NOINLINE td_kept td_apply_typical(td_row *row, td_kept kept) {
     kept = td_list_if_few(row, kept);
-    const td_range range = td_typical_range(row, &kept, td_filter_scale(row, kept));
+    const td_range range = td_typical_range(row, &kept, td_filter_scale(row, kept.max));
     return td_drop_above(row, td_cut(row, kept, range.lo), range.hi);
 }
 

@@ -3,15 +3,15 @@
 #define TD_CORE_FILTERS_XTC_H
 
 #include "core/base/philox.h"
-#include "core/edits/read.h"
 #include "core/filters/cutoffs.h"
 #include "core/filters/cuts.h"
 #include "core/row/noise.h"
 #include "core/row/span.h"
 #include "core/row/team.h"
+#include "core/row/weight.h"
+#include "core/select/kept.h"
 #include "core/select/list.h"
 #include "core/select/rough_totals.h"
-#include "core/select/select.h"
 #include "core/select/within.h"
 
 TD_NOINLINE td_kept td_apply_xtc(td_row *row, td_kept kept) {
@@ -32,12 +32,12 @@ TD_NOINLINE td_kept td_apply_xtc(td_row *row, td_kept kept) {
             count++;
         }
     }
-    const double dropped = td_team_sum(count) - 1;
+    const double dropped = td_crew_sum(count) - 1;
     if (dropped < 1 || (row->settings.min_keep > 1 &&
-                        td_kept_totals(row, kept, td_filter_scale(row, kept)).count - dropped <
+                        td_kept_totals(row, kept, td_filter_scale(row, kept.max)).count - dropped <
                             (double)row->settings.min_keep))
         return kept;
-    return td_drop_above(row, kept, ~td_team_max(~last));
+    return td_drop_above(row, kept, ~td_crew_max(~last));
 }
 
 #endif

@@ -3,29 +3,36 @@
 #define TD_CORE_OUTPUT_FAULTS_H
 
 #include "core/draw/drafts.h"
-#include "core/edits/read.h"
 #include "core/output/filtered.h"
 #include "core/output/logprobs.h"
 #include "core/plan/settle.h"
+#include "core/row/open.h"
 #include "core/row/put.h"
 #include "core/row/span.h"
 #include "core/row/team.h"
 
+/* For a row that is refused. */
 TD_INLINE td_fault td_setting_fault(const td_row *row) {
-    int i = 0;
-    while (!row->refused[i])
-        i++;
-    const td_row_setting *column = &row->plan->per_row[i];
-    td_fault fault = {TD_CAUSE_SETTING, column->where, (double)row->settings.all[i].integer};
-    if (column->type != TD_INDEX)
-        fault.value = td_load_double(td_setting_item(column, row->index), column->type);
+    const td_plan *plan = row->plan;
+    td_fault fault = {TD_CAUSE_LAST_STEP, 0, (double)row->settings.step};
+    for (uint32_t i = plan->row_settings; i-- > 0;) {
+        const td_row_setting *each = &plan->per_row[i];
+        td_value value = {0};
+        if (td_read_row_setting(plan, row->index, i, &value))
+            continue;
+        fault.cause = TD_CAUSE_SETTING;
+        fault.where = each->where;
+        fault.value = each->type == TD_INDEX
+                          ? (double)value.integer
+                          : td_load_double(td_setting_item(each, row->index), (td_type)each->type);
+    }
     return fault;
 }
 
 /* The first id that is refused or else the first bad value, for a row whose max is +inf. */
 TD_NOINLINE td_fault td_find_fault(td_row *row) {
     int64_t first = INT64_MAX;
-    TD_SHARE (column, row->ids.data ? row->count : 0) {
+    TD_SHARE (column, TD_ON(row, IDS) ? row->count : 0) {
         if (!td_may_list(row, td_listed_id(row, column)))
             first = TD_MIN(first, column);
     }
@@ -34,7 +41,7 @@ TD_NOINLINE td_fault td_find_fault(td_row *row) {
         td_fault fault = {TD_CAUSE_ID, (int32_t)first, (double)td_listed_id(row, (uint32_t)first)};
         return fault;
     }
-    uint32_t queued = td_queue(row, row->summary.max, INFINITY);
+    uint32_t queued = td_queue(row, row->scratch.max, INFINITY);
     TD_EACH_QUEUED (g, row, TD_MIN(queued, 1)) {
         float buffer[TD_SPAN];
         const float *span = td_read_span(row, g, buffer);
@@ -44,39 +51,38 @@ TD_NOINLINE td_fault td_find_fault(td_row *row) {
             first = TD_MIN(first, found);
         }
     }
-    first = ~td_team_max(~first);
+    first = ~td_crew_max(~first);
     td_fault fault = {TD_CAUSE_VALUE, (int32_t)(first >> 32), td_bits_float((uint32_t)first)};
     return fault;
 }
 
 TD_NOINLINE void td_finish_bad_row(td_row *row, float max) {
     const td_plan *plan = row->plan;
-    td_fault fault = row->fault;
-    if (fault.cause == TD_CAUSE_SETTING)
+    td_fault fault = {TD_CAUSE_EMPTY, 0, 0};
+    if (plan->faults && TD_ON(row, REFUSED))
         fault = td_setting_fault(row);
-    if (!fault.cause)
-        fault.cause = TD_CAUSE_EMPTY;
-    if (max > row->blank && plan->faults)
-        fault = max > FLT_MAX ? td_find_fault(row) : td_find_draft_fault(row);
-    TD_SHARE (draw, (uint32_t)plan->tokens.length)
-        td_put_integer(row, &plan->tokens, draw, -1);
-    td_report_nothing(row);
-    td_fill_filtered(row, NAN);
-    if (td_leads() && plan->faults)
+    else if (plan->faults && max > FLT_MAX)
+        fault = td_find_fault(row);
+    else if (plan->faults && max > row->blank && TD_ON(row, DRAFT_PROBS))
+        fault = td_find_draft_fault(row);
+    TD_SHARE_RESULTS (draw, (uint32_t)plan->tokens.length)
+        td_put_integer(&row->tokens, draw, -1);
+    if (td_has(row, TD_LOGPROBS))
+        td_report_nothing(row);
+    if (TD_ON(row, FILTERED))
+        td_fill_filtered(row, NAN);
+    if (td_writes() && plan->faults)
         plan->faults[row->number] = fault;
-    if (td_leads() && plan->any_bad && !plan->verify) /* the position may not be reached */
+    if (td_writes() && plan->any_bad && !TD_ON(row, DRAFTS)) /* the position may not be reached */
         td_raise_flag(plan->any_bad);
-}
-
-TD_INLINE bool td_is_bad(const td_row *row, float max) {
-    return max > FLT_MAX || max <= row->blank;
 }
 
 /* The end of a good row. */
 TD_INLINE void td_close(const td_plan *plan, const td_row *row) {
-    if (td_leads() && plan->faults)
-        plan->faults[row->number] = row->fault;
-    if (td_leads() && plan->advance == TD_ADVANCE_GOOD_ROWS && !plan->verify)
+    const td_fault none = {TD_CAUSE_NONE, 0, 0};
+    if (td_writes() && plan->faults)
+        plan->faults[row->number] = none;
+    if (td_writes() && plan->advance == TD_ADVANCE_GOOD_ROWS && !TD_ON(row, DRAFTS))
         td_put_step(plan, row->index, row->settings.step + 1);
 }
 

@@ -8,11 +8,34 @@
 
 #include "core/base/portable.h"
 
-/* Flags that force the rare branches, for tests. */
-typedef enum td_route {
-    TD_ROUTE_EXACT = 1,      /* settle every comparison in float64 */
-    TD_ROUTE_NO_CLUSTERS = 2 /* run as on a GPU older than sm_90 */
-} td_route;
+/* What a test can force. */
+enum {
+    TD_FORCE_EXACT = 1,        /* settle every comparison in float64 */
+    TD_FORCE_NO_CLUSTERS = 2,  /* run as on a GPU older than sm_90 */
+    TD_FORCE_NO_SHORTCUTS = 4, /* run as for a new feature */
+    TD_FORCE_PAST_PLAIN = 8,   /* take a later kernel than that one */
+    TD_FORCE_PAST_SERVE = 16
+};
+
+/* What a test can count: the rows that each kernel takes, that each finish settles, and that each
+ * saving helps. */
+/* clang-format off */
+#define TD_ROUTES(X)                                 \
+    X(plain) X(serve) X(general)                     \
+    X(greedy) X(top_k) X(race) X(finish)             \
+    X(streamed) X(tallied) X(deferred) X(best_patched) X(quickly_patched)
+/* clang-format on */
+
+#define TD_X(name) TD_ROUTE_##name,
+typedef enum td_route { TD_ROUTES(TD_X) TD_ROUTE_COUNT } td_route;
+#undef TD_X
+
+/* All 0, but in tests and while tuning. */
+typedef struct td_trial {
+    uint32_t forced;
+    uint16_t crew, threads; /* on a GPU: the blocks for a row, and the threads of each */
+    uint32_t *counts;       /* one for each route, where the call's device can write */
+} td_trial;
 
 typedef enum td_noise_source { TD_OWN_NOISE, TD_TORCH_CPU, TD_TORCH_CUDA } td_noise_source;
 
@@ -31,7 +54,7 @@ typedef enum td_verify { TD_NO_DRAFTS, TD_BY_TOKEN, TD_BY_CHANCE } td_verify;
 #define TD_CAUSE_DRAFT TD_CAUSE_PRIVATE
 
 typedef struct td_extras {
-    uint32_t routes;
+    td_trial trial;
     td_torch torch;
 
     /* NULL, or what the threads of a host call ask between rows, and in a row's long loops. Once it

@@ -21,7 +21,14 @@ typedef uint64_t td_features;
     X(KEPT_LOGPROBS) X(UNFILTERED_LOGPROBS) X(RAW_LOGPROBS) X(MANY_DRAWS) X(TORCH_NOISE)           \
     X(DRAFTS) X(DRAFT_PROBS)                                                                       \
     X(ROW_SETTINGS) /* a setting that is not the noise's has a value for each row */               \
-    X(EXACT)        /* every comparison is made in float64, for tests */
+    /* Found on the way */                                                                         \
+    X(SCATTERED)    /* on a GPU, items are misaligned, or those of a long array not adjacent */    \
+    X(FAR)          /* some of the scratch is not in near memory */                                \
+    X(REFUSED)      /* a row's setting is refused, or its step cannot advance */                   \
+    X(CEILING)      /* a filter has dropped the best tokens: see td_drop_above */                  \
+    /* For tests */                                                                                \
+    X(EXACT)        /* every comparison is made in float64 */                                      \
+    X(UNKNOWN)      /* stands for a new feature, which no shortcut serves */
 /* clang-format on */
 
 #define TD_X(name) TD_FEATURE_##name,
@@ -42,6 +49,14 @@ TD_STATIC_ASSERT(TD_FEATURE_COUNT <= 8 * sizeof(td_features), "a feature is a bi
 #define TD_PATCHES (TD_HISTORY_EDITS | TD_F(SPARSE_BIAS))
 #define TD_MASKS (TD_F(MASK) | TD_F(BITMASK))
 #define TD_LOGPROBS (TD_F(KEPT_LOGPROBS) | TD_F(UNFILTERED_LOGPROBS) | TD_F(RAW_LOGPROBS))
+
+/* What changes neither a row's values nor its kept set: the choice of draws and of results. */
+#define TD_OUTCOMES                                                                       \
+    (TD_LOGPROBS | TD_F(FILTERED) | TD_F(MANY_DRAWS) | TD_F(TORCH_NOISE) | TD_F(DRAFTS) | \
+     TD_F(DRAFT_PROBS))
+
+/* What changes nothing but where settings, values and scratch lie. */
+#define TD_SOURCES (TD_F(ROW_SETTINGS) | TD_F(SCATTERED) | TD_F(FAR))
 
 TD_HOST_DEVICE bool td_serves(td_features served, td_features asked) {
     return !(asked & ~served);

@@ -1,7 +1,7 @@
-/* From the caller's td_call to a plan: defaults, checks and the workspace's layout. */
+/* From the caller's td_call to a plan: defaults, checks and features. */
 #include "core/plan/plan.h"
-
-#define TD_ALIGNMENT 64
+#include "core/base/philox.h"
+#include "core/plan/rules.h"
 
 static const td_call defaults = {
 #define TD_X(name, kind, domain, initial, ...) .name = {.value = (initial)},
@@ -46,21 +46,14 @@ static bool has_type(const td_array *array, uint32_t types) {
     return (uint32_t)array->type <= TD_INDEX && (types & TD_ONLY(array->type));
 }
 
-/* Checks an array that may be absent, and takes it into the plan. The first failure stays. */
-static void take(td_status *status, td_array *to, const td_array *from, uint32_t types,
-                 int64_t shortest, int64_t longest) {
-    if (!present(from)) {
-        to->type = TD_NONE;
-        to->length = 0;
-        return;
-    }
-    *to = *from;
-    if (*status != TD_OK)
-        return;
+/* Checks an array that is present, and takes it into the plan. */
+static td_status take(td_plan *plan, int array, const td_array *from, uint32_t types,
+                      int64_t shortest, int64_t longest) {
+    plan->arrays[array] = *from;
+    plan->present |= (uint32_t)(from->length > 0) << array;
     if (from->length < shortest || from->length > longest)
-        *status = TD_BAD_SHAPE;
-    else if (!has_type(from, types) || (!from->data && from->length > 0))
-        *status = TD_BAD_TYPE;
+        return TD_BAD_SHAPE;
+    return has_type(from, types) && (from->data || from->length == 0) ? TD_OK : TD_BAD_TYPE;
 }
 
 static bool holds_aligned_words(const td_array *array) {
@@ -87,33 +80,56 @@ static bool steps_have_room(const td_call *call, const td_plan *plan, bool for_s
 
 static td_status take_arrays(const td_call *call, const td_extras *extras, td_plan *plan) {
     td_status status = TD_OK;
-#define TD_X(name, owner, types, lengths, ...) \
-    take(&status, &plan->name, &owner->name, types, lengths);
+    bool fit = true;
+    plan->present = 0;
+#define TD_X(name, owner, types, lengths, group, feature)                        \
+    plan->name.type = TD_NONE;                                                   \
+    plan->name.length = 0;                                                       \
+    if (present(&owner->name) && status == TD_OK) {                              \
+        status = take(plan, TD_ARRAY_##name, &owner->name, types, lengths);      \
+        plan->fixed |= TD_F(feature);                                            \
+        fit &= TD_IN_##group != TD_IN_RESULT ||                                  \
+               has_room(plan, &plan->name, TD_ARRAY_##name == TD_ARRAY_emitted); \
+    }
     TD_ARRAYS(TD_X)
 #undef TD_X
-    if (status != TD_OK)
-        return status;
-    bool fit = holds_aligned_words(&plan->top_ids);
-#define TD_X(name, owner, types, lengths, group, ...)                       \
-    fit = fit && (TD_IN_##group != TD_IN_RESULT || !present(&plan->name) || \
-                  has_room(plan, &plan->name, &plan->name == &plan->emitted));
-    TD_ARRAYS(TD_X)
-#undef TD_X
-    return fit ? TD_OK : TD_BAD_TYPE;
+    return status != TD_OK || (fit && holds_aligned_words(&plan->top_ids)) ? status : TD_BAD_TYPE;
 }
 
 /* ---- Settings ---- */
 
-static td_status take_row_setting(td_plan *plan, int setting, const td_array *rows,
-                                  td_domain domain, size_t where) {
-    bool index = rows->type == TD_INDEX && setting == TD_SETTING_lane;
-    if (!index && (!rows->data || !has_type(rows, domain == TD_BITS ? TD_INTEGERS : TD_NUMBERS)))
-        return TD_BAD_TYPE;
-    td_row_setting *column = &plan->per_row[setting];
-    *column = (td_row_setting){rows->data, {0}, rows->type, (uint16_t)domain, (uint16_t)where};
-    memcpy(column->row_stride, rows->row_stride, sizeof column->row_stride);
-    plan->varying |= UINT64_C(1) << setting;
-    return TD_OK;
+#define TD_X(name, kind, domain, initial, group, when, feature) \
+    {{NULL,                                                     \
+      {0},                                                      \
+      offsetof(td_call, name),                                  \
+      TD_SETTING_##name,                                        \
+      TD_NONE,                                                  \
+      domain,                                                   \
+      TD_ON_##when,                                             \
+      TD_FEATURE_##feature},                                    \
+     TD_IN_##group},
+static const struct {
+    td_row_setting facts;
+    td_keyword_group group;
+} settings[] = {TD_SETTINGS(TD_X)};
+#undef TD_X
+
+static td_status take_row_setting(td_plan *plan, int setting, const td_array *rows) {
+    td_row_setting *to = &plan->per_row[plan->row_settings];
+    *to = settings[setting].facts;
+    to->data = rows->data;
+    to->type = (uint8_t)rows->type;
+    memcpy(to->row_stride, rows->row_stride, sizeof to->row_stride);
+    if (setting == TD_SETTING_step)
+        plan->step_at = plan->row_settings;
+    plan->row_settings++;
+    plan->features |= TD_FEATURE_BIT(to->feature);
+    plan->fixed |= settings[setting].group == TD_IN_NOISE ? 0 : TD_F(ROW_SETTINGS);
+    if (rows->type == TD_INDEX && setting == TD_SETTING_lane)
+        return TD_OK;
+    return rows->data && has_type(rows, to->domain == TD_BITS ? TD_INTEGERS : TD_NUMBERS)
+               ? TD_OK
+               : TD_BAD_TYPE;
 }
 
 /* The lanes that the contract gives a call that names none. */
@@ -129,27 +145,39 @@ static td_array default_lanes(const td_call *call) {
     return lanes;
 }
 
+/* `rows` is absent for a constant. Inlined, nearly all of this folds away. */
+TD_HOST_DEVICE td_status take_setting(td_plan *plan, int setting, const td_array *rows,
+                                      td_value initial) {
+    const td_row_setting *facts = &settings[setting].facts;
+    td_value *value = &plan->constants.all[setting];
+    if (present(rows)) {
+        *value = rows->type == TD_INDEX ? *value : initial;
+        return take_row_setting(plan, setting, rows);
+    }
+    if (td_is_on(facts->when, facts->domain, *value, initial))
+        plan->fixed |= TD_FEATURE_BIT(facts->feature);
+    return td_accepts(facts->domain, *value, plan->input.length) ? TD_OK : TD_BAD_SETTING;
+}
+
 static td_status take_settings(const td_call *call, td_plan *plan) {
-    const int64_t columns = call->input.length;
     td_settings *constants = &plan->constants;
     td_status status = TD_OK;
-    plan->varying = 0;
+    plan->row_settings = 0;
 #define TD_X(name, kind, ...) constants->name = (td_value_##kind)call->name.value;
     TD_SETTINGS(TD_X)
 #undef TD_X
     if (constants->count == TD_ALL)
-        constants->count = columns;
+        constants->count = call->input.length;
+    td_array lanes = call->lane.rows;
     if (constants->lane == TD_DEFAULT_LANE) {
-        td_array lanes = default_lanes(call);
         constants->lane = 0;
-        take_row_setting(plan, TD_SETTING_lane, &lanes, TD_WORD, offsetof(td_call, lane));
+        lanes = present(&lanes) ? lanes : default_lanes(call);
     }
-#define TD_X(name, kind, domain, ...)                                                            \
-    if (status == TD_OK && present(&call->name.rows))                                            \
-        status = take_row_setting(plan, TD_SETTING_##name, &call->name.rows, domain,             \
-                                  offsetof(td_call, name));                                      \
-    else if (status == TD_OK && !td_accepts(domain, constants->all[TD_SETTING_##name], columns)) \
-        status = TD_BAD_SETTING;
+#define TD_X(name, kind, domain, initial, ...)                                                  \
+    if (status == TD_OK)                                                                        \
+        status = take_setting(plan, TD_SETTING_##name,                                          \
+                              TD_SETTING_##name == TD_SETTING_lane ? &lanes : &call->name.rows, \
+                              (td_value){.kind = (initial)});
     TD_SETTINGS(TD_X)
 #undef TD_X
     return status;
@@ -196,12 +224,55 @@ static bool take_rows(const td_call *call, td_plan *plan) {
     return count < TD_MAX_TOKENS;
 }
 
+/* For a call whose options are known. */
+static td_features features_of_options(const td_call *call, const td_extras *extras) {
+    static const td_features orders[] = {0, TD_F(JOINT), TD_F(MIN_P_FIRST), TD_F(TEMPERATURE_LAST)};
+    static const td_features ties[] = {0, TD_F(KEEP_TIES), TD_F(TRANSFORMERS_TIES)};
+    static const td_features logprobs[] = {TD_F(KEPT_LOGPROBS), TD_F(UNFILTERED_LOGPROBS),
+                                           TD_F(RAW_LOGPROBS)};
+    static const td_features verify[] = {0, TD_F(DRAFTS), TD_F(DRAFTS) | TD_F(DRAFT_PROBS)};
+    return orders[call->order] | ties[call->ties] | verify[extras->verify] |
+           (present(&call->logprob) ? logprobs[call->logprobs_of] : 0) |
+           (present(&call->tokens) && call->tokens.length > 1 ? TD_F(MANY_DRAWS) : 0) |
+           (extras->torch.source ? TD_F(TORCH_NOISE) : 0) |
+           (extras->trial.forced & TD_FORCE_EXACT ? TD_F(EXACT) : 0) |
+           (extras->trial.forced & TD_FORCE_NO_SHORTCUTS ? TD_F(UNKNOWN) : 0);
+}
+
+/* Leaves out the features that have nothing to act on. */
+static void settle_features(td_plan *plan) {
+    const uint32_t entries = (uint32_t)(plan->history.length + plan->drafts.length);
+    const td_features idle =
+        (entries ? 0 : TD_HISTORY_EDITS) | (plan->bias_ids.length ? 0 : TD_F(SPARSE_BIAS));
+    plan->fixed = td_in_effect(plan->fixed & ~idle);
+    plan->features = (plan->features | plan->fixed) & ~idle;
+    if (plan->fixed & TD_F(GREEDY))
+        plan->features &= ~TD_FILTERS;
+    plan->remembered = plan->features & TD_HISTORY_EDITS ? entries : 0;
+}
+
+static void state_facts(td_plan *plan) {
+    plan->facts = (td_facts){
+        .ceiling = INT64_MAX,
+        .skew = plan->vocab_offset % TD_GROUP,
+        .first_id = plan->vocab_offset / TD_GROUP * TD_GROUP,
+        .id_limit = plan->torch.vocab_size ? plan->torch.vocab_size : TD_MAX_TOKENS,
+        .list_size = plan->list_size,
+        .bitmask_words = (uint32_t)TD_MIN(plan->bitmask.length, TD_MAX_TOKENS / 32),
+        .blank = plan->logits ? -INFINITY : 0,
+        .logits = plan->logits,
+        .race_kind = plan->fixed & TD_F(DRAFT_PROBS) ? TD_KIND_DRAFT_RACE : TD_KIND_RACE,
+    };
+    td_derive(plan, plan->fixed, &plan->constants, &plan->facts);
+}
+
 static td_status plan_whole_call(const td_call *call, td_plan *plan) {
     const td_extras *extras = call->extras ? call->extras : &no_extras;
     if (!take_rows(call, plan))
         return TD_BAD_SHAPE;
     if (plan->row_count == 0)
         return TD_OK;
+    plan->features = plan->fixed = 0;
     td_status status = take_arrays(call, extras, plan);
     if (status == TD_OK)
         status = take_settings(call, plan);
@@ -214,33 +285,19 @@ static td_status plan_whole_call(const td_call *call, td_plan *plan) {
     if (!options_are_known(call))
         return TD_BAD_SETTING;
 
-    const td_settings *constants = &plan->constants;
-    const bool penalises = plan->varying & TD_PENALTY_BITS || td_penalties_are_on(constants);
-    plan->repeats = plan->varying & TD_REPEAT_BITS || td_repeats_are_on(constants);
-    plan->research = plan->varying & TD_RESEARCH || td_research_is_on(constants);
-    plan->remembered = call->logits && (penalises || plan->repeats)
-                           ? (uint32_t)(plan->history.length + plan->drafts.length)
-                           : 0;
+    plan->fixed |= features_of_options(call, extras);
+    settle_features(plan);
     plan->vocab_offset = (uint32_t)call->vocab_offset;
     plan->list_size = (uint32_t)TD_MIN(TD_MAX(call->input.length, TD_LIST_LEAST), TD_LIST_MOST);
-    plan->routes = extras->routes;
-    plan->verify = (uint8_t)extras->verify;
-    plan->noise = (uint8_t)extras->torch.source;
+    plan->trial = extras->trial;
     plan->torch = extras->torch;
     plan->must_stop = extras->must_stop;
-    plan->id_limit = extras->torch.vocab_size ? extras->torch.vocab_size : TD_MAX_TOKENS;
-    plan->slices = 1;
     plan->logits = call->logits != 0;
-    plan->order = (uint8_t)call->order;
-    plan->ties = (uint8_t)call->ties;
     plan->advance = (uint8_t)call->advance;
-    plan->logprobs_of = (uint8_t)call->logprobs_of;
     plan->force_drawn = call->force_drawn != 0;
-    plan->edits = present(&plan->ids) || present(&plan->bias) || present(&plan->mask) ||
-                  present(&plan->bitmask) || plan->remembered || plan->bias_ids.length;
-    plan->reports = present(&plan->logprob) || present(&plan->filtered);
     plan->faults = call->faults;
     plan->any_bad = call->any_bad;
+    state_facts(plan);
     return TD_OK;
 }
 
@@ -258,50 +315,4 @@ td_status td_make_plan(const td_call *call, td_plan *plan) {
     td_call whole = defaults; /* for the fields that the caller's header lacks */
     memcpy(&whole, call, call->size);
     return plan_whole_call(&whole, plan);
-}
-
-/* ---- Workspace ---- */
-
-static size_t round_up(size_t n, size_t unit) {
-    return (n + unit - 1) / unit * unit;
-}
-
-void td_lay_out(td_plan *plan, size_t near_limit, uint32_t far) {
-    /* The summary is read in whole spans, so it is padded to whole groups of its own. */
-    size_t groups =
-        round_up(td_count_groups(plan->vocab_offset, (uint32_t)plan->input.length), TD_GROUP);
-    const size_t columns = (size_t)plan->input.length;
-    const size_t patches = TD_MIN((size_t)(plan->remembered + plan->bias_ids.length), columns);
-    /* It is also borrowed for buckets, and for a bit for each entry of the history. */
-    const size_t queue = TD_MAX(TD_MAX(groups, TD_BINS), round_up(plan->remembered, 64) / 32);
-    const size_t sizes[TD_PIECE_COUNT] = {
-        [TD_PIECE_LIST] = plan->list_size * (sizeof(int64_t) + sizeof(double)),
-        [TD_PIECE_QUEUE] = queue * sizeof(uint32_t),
-        [TD_PIECE_MAX] = groups * sizeof(float),
-        [TD_PIECE_MASS] = groups * sizeof(float),
-        [TD_PIECE_BOUND] = groups * sizeof(float),
-        [TD_PIECE_DRAFT_SUMS] = plan->verify == TD_BY_CHANCE ? plan->slices * sizeof(double) : 0,
-        [TD_PIECE_TOUCHED] = patches ? groups * sizeof(uint64_t) : 0,
-        [TD_PIECE_STARTS] = patches ? groups * sizeof(uint32_t) : 0,
-        [TD_PIECE_MARKS] = patches * sizeof(uint32_t),
-        [TD_PIECE_BIASES] = plan->bias_ids.length ? patches * sizeof(float) : 0,
-        [TD_PIECE_RUNS] = plan->repeats ? patches * sizeof(uint32_t) : 0,
-        [TD_PIECE_BREAKERS] =
-            plan->repeats ? td_table_cells(plan->dry_breakers.length) * sizeof(td_cell) : 0,
-        [TD_PIECE_REPEAT_IDS] = plan->repeats ? plan->remembered * sizeof(uint32_t) : 0,
-        [TD_PIECE_REPEAT_RUNS] = plan->repeats ? (plan->remembered + 1) * sizeof(uint32_t) : 0,
-        [TD_PIECE_CELLS] =
-            patches && present(&plan->ids) ? td_table_cells(columns) * sizeof(td_cell) : 0,
-    };
-    td_layout *layout = &plan->layout;
-    layout->near_bytes = layout->far_bytes = 0;
-    for (int piece = 0; piece < TD_PIECE_COUNT; piece++) {
-        size_t size = round_up(sizes[piece], TD_ALIGNMENT);
-        if (size > near_limit - layout->near_bytes)
-            far |= 1u << piece;
-        size_t *end = far >> piece & 1 ? &layout->far_bytes : &layout->near_bytes;
-        layout->offset[piece] = *end;
-        *end += size;
-    }
-    layout->far = far;
 }

@@ -1,78 +1,83 @@
-/* A checked call, in the form that the back ends run, and the layout of its workspace. */
+/* A checked call, in the form that the back ends run. */
 #ifndef TD_CORE_PLAN_PLAN_H
 #define TD_CORE_PLAN_PLAN_H
 
 #include "core/base/items.h"
 #include "core/base/portable.h"
+#include "core/base/rank.h"
 #include "core/plan/arrays.h"
 #include "core/plan/extras.h"
+#include "core/plan/features.h"
+#include "core/plan/layout.h"
 #include "core/plan/settings.h"
 
 #ifdef __cplusplus
 extern "C" {
 #endif
 
-#define TD_LIST_MOST 1536 /* tokens in a shortlist: k = 1,000 and its surplus fit */
-#define TD_LIST_LEAST 512
-#define TD_BINS 1024 /* of a histogram; its counts and masses borrow the shortlist's memory */
-
-/* The pieces of one team's workspace, those that gain most from fast memory first. */
-typedef enum td_piece {
-    TD_PIECE_LIST,
-    TD_PIECE_QUEUE,
-    TD_PIECE_MAX,
-    TD_PIECE_MASS,
-    TD_PIECE_BOUND,
-    TD_PIECE_DRAFT_SUMS,
-    TD_PIECE_TOUCHED,
-    TD_PIECE_STARTS,
-    TD_PIECE_MARKS,
-    TD_PIECE_BIASES,
-    TD_PIECE_RUNS,
-    TD_PIECE_BREAKERS,
-    TD_PIECE_REPEAT_IDS,
-    TD_PIECE_REPEAT_RUNS,
-    TD_PIECE_CELLS,
-    TD_PIECE_COUNT
-} td_piece;
-
-/* A team has near memory (a GPU block's shared memory) and far memory (the caller's workspace). */
-typedef struct td_layout {
-    size_t offset[TD_PIECE_COUNT];
-    size_t near_bytes, far_bytes;
-    uint32_t far; /* a bit for each piece that lies in far memory */
-} td_layout;
-
 /* A setting that has a value for each row. */
 typedef struct td_row_setting {
     const char *data;
     int64_t row_stride[TD_ROW_AXES];
-    td_type type;
-    uint16_t domain, where;
+    uint16_t where; /* in td_call */
+    uint8_t setting, type, domain, when, feature;
 } td_row_setting;
 
-/* Fields that every call reads come first, to share few cache lines. */
+/* What follows from a row's settings. A row's tokens stand in slots: column c is slot c + skew, so
+ * that groups follow token ids. */
+/* clang-format off */
+#define TD_FACTS                                                                              \
+    td_features features;                                                                     \
+    td_features edits; /* those of them that reading a span has to apply */                   \
+    td_rank ceiling;   /* the last edit, which bans the tokens that rank above it */          \
+    double inverse_temperature; /* that the filters see */                                    \
+    uint32_t count, skew, groups;                                                             \
+    uint32_t first_id; /* of slot 0, where there are no `ids` */                              \
+    uint32_t id_limit; /* no token id reaches it */                                           \
+    uint32_t flip, list_size, bitmask_words;                                                  \
+    float blank;      /* what a banned token and an empty slot hold */                        \
+    float mass_scale; /* log2(e) over the temperature that the filters see */                 \
+    bool logits;                                                                              \
+    bool weighed; /* the summary has masses */                                                \
+    bool timed;   /* it has the groups' earliest arrivals in draw 0 */                        \
+    bool tallied; /* the row's `tally` describes all the candidates that logprobs are of */   \
+    uint8_t race_kind;
+/* clang-format on */
+
+typedef struct td_facts {
+    TD_FACTS
+} td_facts;
+
 typedef struct td_plan {
+    td_features features; /* that some row may have */
+    td_features fixed;    /* that each row has, whatever its own settings */
     uint32_t rows[TD_ROW_AXES], row_count;
-    uint32_t vocab_offset, list_size, routes;
-    uint64_t varying; /* a bit for each setting that comes from `per_row` */
-    uint8_t logits, order, ties, advance, logprobs_of, force_drawn, verify, noise;
-    bool edits, reports;    /* whether any array that edits is present, and any beside `tokens` */
-    bool repeats, research; /* whether some row may have that kind of setting on */
-    uint32_t remembered;    /* the most entries of history and drafts that a row's edits read */
-    uint32_t id_limit;      /* no token id reaches it */
-    uint32_t slices;        /* that the back end summarises a row in */
+    uint32_t vocab_offset, list_size;
+    uint32_t slice_groups; /* of a row, for each team that shares it */
+    uint32_t remembered;   /* the most entries of history and drafts that a row's edits read */
+    uint32_t present;      /* a bit for each array that has items */
+    uint8_t logits, advance, force_drawn;
+    uint8_t row_settings, step_at; /* how many of `per_row` are in use, and which is the step */
     td_fault *faults;
     int32_t *any_bad;
-    td_settings constants;
-    td_layout layout;
-#define TD_X(name, ...) td_array name;
-    TD_ARRAYS(TD_X)
-#undef TD_X
-    td_row_setting per_row[TD_SETTING_COUNT];
-    td_torch torch;
+    td_trial trial;
     bool (*must_stop)(void);
-} td_plan;
+    td_torch torch;
+    td_facts facts;        /* of a row that has no settings of its own but the noise's */
+    td_settings constants; /* with the default for a setting that has a value for each row */
+    td_layout layout;
+    union {
+        struct {
+#define TD_X(name, ...) td_array name;
+            TD_ARRAYS(TD_X)
+#undef TD_X
+        };
+        td_array arrays[TD_ARRAY_COUNT];
+    };
+    td_row_setting per_row[TD_SETTING_COUNT]; /* last, so that a copy can stop at those in use */
+} __attribute__((aligned(16))) td_plan;
+
+TD_STATIC_ASSERT(TD_ARRAY_COUNT <= 32, "an array is a bit of td_plan.present");
 
 /* A kernel always runs to its end. */
 #ifdef __CUDACC__
@@ -81,18 +86,8 @@ typedef struct td_plan {
 #define TD_MUST_STOP(plan) ((plan)->must_stop && (plan)->must_stop())
 #endif
 
-/* One place in a hash table. */
-typedef struct td_cell {
-    uint32_t tag; /* the token id plus 1; 0 while the cell is empty */
-    uint32_t word;
-} td_cell;
-
-/* Cells for a table that stays at most half full. */
-TD_HOST_DEVICE uint64_t td_table_cells(uint64_t entries) {
-    uint64_t cells = 64;
-    while (cells < 2 * entries)
-        cells *= 2;
-    return cells;
+TD_HOST_DEVICE bool td_verifies(const td_plan *plan) {
+    return plan->features & TD_F(DRAFTS);
 }
 
 TD_HOST_DEVICE uint32_t td_count_groups(uint32_t vocab_offset, uint32_t columns) {
@@ -128,15 +123,16 @@ TD_HOST_DEVICE void td_store_item(const td_array *array, const uint32_t *index, 
     td_store_bits(td_array_item(array, index, i), td_type_size(array->type), (uint64_t)value);
 }
 
-TD_HOST_DEVICE const char *td_setting_item(const td_row_setting *column, const uint32_t *index) {
-    return column->data + td_row_offset(index, column->row_stride);
+TD_HOST_DEVICE const char *td_setting_item(const td_row_setting *setting, const uint32_t *index) {
+    return setting->data + td_row_offset(index, setting->row_stride);
 }
 
-/* Checks a call, and fills all of the plan but its layout. */
+/* Checks a call, and fills all of the plan but its layout and slices. */
 td_status td_make_plan(const td_call *call, td_plan *plan);
 
-/* Places the pieces: in near memory while they fit `near_limit` bytes, but for those in `far`. */
-void td_lay_out(td_plan *plan, size_t near_limit, uint32_t far);
+/* Sizes the scratch of each of `crew` teams that share a row, and places its pieces in near memory
+ * while they fit `near_limit` bytes. */
+void td_lay_out(td_plan *plan, uint32_t crew, size_t near_limit, bool patches_first);
 
 #ifdef __cplusplus
 }

@@ -2,48 +2,74 @@
 #ifndef TD_CORE_PLAN_RULES_H
 #define TD_CORE_PLAN_RULES_H
 
-#include "core/base/rank.h"
 #include "core/plan/plan.h"
 
-TD_HOST_DEVICE uint32_t td_flip_for(uint8_t ties) {
-    return ties == TD_TIES_TRANSFORMERS ? TD_HIGHEST_ID_FIRST : TD_LOWEST_ID_FIRST;
+/* A greedy row ignores every filter. */
+TD_HOST_DEVICE td_features td_in_effect(td_features features) {
+    return features & TD_F(GREEDY) ? features & ~TD_FILTERS : features;
 }
 
-TD_HOST_DEVICE bool td_is_greedy(const td_settings *settings) {
-    return settings->temperature <= 0;
+TD_HOST_DEVICE uint32_t td_flip_for(td_features features) {
+    return features & TD_F(TRANSFORMERS_TIES) ? TD_HIGHEST_ID_FIRST : TD_LOWEST_ID_FIRST;
 }
 
 /* The temperature of the draw and of reported numbers. */
 TD_HOST_DEVICE float td_temperature(const td_settings *settings) {
-    return td_is_greedy(settings) ? 1 : settings->temperature;
+    return settings->temperature <= 0 ? 1 : settings->temperature;
 }
 
-TD_HOST_DEVICE float td_filter_temperature(const td_plan *plan, const td_settings *settings) {
-    return plan->order == TD_TEMPERATURE_LAST ? 1 : td_temperature(settings);
+TD_HOST_DEVICE float td_filter_temperature(td_features features, const td_settings *settings) {
+    return features & TD_F(TEMPERATURE_LAST) ? 1 : td_temperature(settings);
 }
 
-TD_HOST_DEVICE float td_mass_scale(const td_plan *plan, const td_settings *settings) {
-    return (float)TD_LOG2_E / td_filter_temperature(plan, settings);
+/* Whether float32 masses can stand a temperature. */
+TD_HOST_DEVICE bool td_is_moderate(float temperature) {
+    return temperature >= 0x1p-60f && temperature <= 0x1p60f;
+}
+
+TD_HOST_DEVICE float td_mass_scale(td_features features, const td_settings *settings) {
+    return (float)TD_LOG2_E / td_filter_temperature(features, settings);
 }
 
 /* Whether top-k leaves no more than the shortlist holds. */
-TD_HOST_DEVICE bool td_is_shortlisted(const td_plan *plan, const td_settings *settings) {
-    return td_is_greedy(settings) || (settings->top_k > 0 && settings->top_k < settings->count &&
-                                      settings->top_k <= plan->list_size);
+TD_HOST_DEVICE bool td_is_shortlisted(const td_plan *plan, td_features features,
+                                      const td_settings *settings) {
+    return features & TD_F(GREEDY) ||
+           (features & TD_F(TOP_K) && settings->top_k < settings->count &&
+            settings->top_k <= plan->list_size);
 }
 
-/* Whether a filter or a draft needs the row's total, at a temperature that float32 masses can
- * stand. */
-TD_HOST_DEVICE bool td_is_weighed(const td_plan *plan, const td_settings *settings) {
-    const float temperature = td_filter_temperature(plan, settings);
-    const bool nucleus = settings->top_p > 0 && settings->top_p < 1;
+/* Whether the summary should have masses, since a filter or a draft needs the row's total. */
+TD_HOST_DEVICE bool td_is_weighed(const td_plan *plan, td_features features,
+                                  const td_settings *settings) {
+    const td_features by_total = TD_F(TYPICAL) | TD_F(EPSILON) | TD_F(ETA) | TD_F(XTC);
+    const bool nucleus = features & TD_F(TOP_P) && settings->top_p > 0;
     const bool other =
-        plan->verify == TD_BY_CHANCE ||
-        (plan->research && settings->top_n_sigma <= 0 && td_research_is_on(settings));
-    return !td_is_greedy(settings) &&
-           (td_is_shortlisted(plan, settings) ? nucleus && plan->order == TD_JOINT
-                                              : nucleus || other) &&
-           !(plan->routes & TD_ROUTE_EXACT) && temperature >= 0x1p-60f && temperature <= 0x1p60f;
+        features & TD_F(DRAFT_PROBS) || (features & by_total && !(features & TD_F(SIGMA)));
+    return !(features & (TD_F(GREEDY) | TD_F(EXACT))) &&
+           (td_is_shortlisted(plan, features, settings) ? nucleus && features & TD_F(JOINT)
+                                                        : nucleus || other) &&
+           td_is_moderate(td_filter_temperature(features, settings));
+}
+
+/* Whether raw logprobs list the best tokens of a row that has edits. */
+TD_HOST_DEVICE bool td_keeps_given_maxima(const td_plan *plan, td_features features) {
+    return features & TD_F(RAW_LOGPROBS) && !td_serves(TD_AS_GIVEN, features) &&
+           plan->top_ids.length;
+}
+
+/* Fills in the facts that depend on a row's settings. A row that is refused has no columns. */
+TD_HOST_DEVICE void td_derive(const td_plan *plan, td_features features,
+                              const td_settings *settings, td_facts *facts) {
+    const uint32_t count = features & TD_F(REFUSED) ? 0 : (uint32_t)settings->count;
+    facts->features = features;
+    facts->edits = features & ~(TD_AS_GIVEN | TD_PATCHES); /* patches count once they are built */
+    facts->count = count;
+    facts->groups = count ? td_count_groups(plan->vocab_offset, count) : 0;
+    facts->flip = features & TD_F(GREEDY) ? TD_LOWEST_ID_FIRST : td_flip_for(features);
+    facts->weighed = td_is_weighed(plan, features, settings);
+    facts->inverse_temperature = 1 / (double)td_filter_temperature(features, settings);
+    facts->mass_scale = td_mass_scale(features, settings);
 }
 
 #endif

@@ -91,44 +91,28 @@ typedef union td_settings {
     td_value all[TD_SETTING_COUNT];
 } td_settings;
 
-TD_STATIC_ASSERT(TD_SETTING_COUNT <= 64, "a setting is a bit of td_plan.varying");
-
-#define TD_BIT(name) (UINT64_C(1) << TD_SETTING_##name)
+TD_STATIC_ASSERT(TD_SETTING_COUNT <= UINT8_MAX, "the plan numbers it in a byte");
 
 /* What every filter's settings switch on. A greedy row has none of it. */
 #define TD_IF_FILTER(name, kind, domain, initial, group, when, feature) \
     | (TD_IN_##group == TD_IN_FILTER ? TD_F(feature) : 0)
 #define TD_FILTERS (0 TD_SETTINGS(TD_IF_FILTER))
 
-TD_HOST_DEVICE bool td_is_on(td_switch when, float value, float initial) {
-    return (when == TD_ON_ABOVE && value > initial) || (when == TD_ON_BELOW && value < initial) ||
-           (when == TD_ON_UNLIKE && value != initial) || (when == TD_ON_UP_TO_0 && value <= 0);
-}
-
-/* Each kind of work has a test of one row's settings, and the bits of those that it reads. */
-
-#define TD_PENALTY_BITS \
-    (TD_BIT(repetition_penalty) | TD_BIT(frequency_penalty) | TD_BIT(presence_penalty))
-TD_HOST_DEVICE bool td_penalties_are_on(const td_settings *settings) {
-    return settings->repetition_penalty != 1 || settings->frequency_penalty != 0 ||
-           settings->presence_penalty != 0;
-}
-
-#define TD_REPEAT_BITS (TD_BIT(no_repeat_ngram_size) | TD_BIT(dry_multiplier))
-TD_HOST_DEVICE bool td_repeats_are_on(const td_settings *settings) {
-    return settings->no_repeat_ngram_size > 0 || settings->dry_multiplier != 0;
-}
-
-#define TD_RESEARCH                                                                          \
-    (TD_BIT(top_n_sigma) | TD_BIT(typical_p) | TD_BIT(epsilon_cutoff) | TD_BIT(eta_cutoff) | \
-     TD_BIT(xtc_probability))
-TD_HOST_DEVICE bool td_research_is_on(const td_settings *settings) {
-    return settings->top_n_sigma > 0 || settings->typical_p < 1 || settings->epsilon_cutoff > 0 ||
-           settings->eta_cutoff > 0 || settings->xtc_probability > 0;
-}
+/* The features under which a row's values are read as they were given. */
+#define TD_AS_GIVEN                                                                    \
+    (TD_F(GREEDY) | TD_FILTERS | TD_ORDERS | TD_TIE_RULES | TD_OUTCOMES | TD_SOURCES | \
+     TD_F(EXACT) | TD_F(REFUSED))
 
 TD_HOST_DEVICE bool td_domain_is_integer(td_domain domain) {
     return domain <= TD_BITS;
+}
+
+TD_HOST_DEVICE bool td_is_on(td_switch when, td_domain domain, td_value given, td_value initial) {
+    const bool integer = td_domain_is_integer(domain);
+    const bool above = integer ? given.integer > initial.integer : given.real > initial.real;
+    const bool below = integer ? given.integer < initial.integer : given.real < initial.real;
+    return (when == TD_ON_ABOVE && above) || (when == TD_ON_BELOW && below) ||
+           (when == TD_ON_UNLIKE && (above || below)) || (when == TD_ON_UP_TO_0 && given.real <= 0);
 }
 
 TD_HOST_DEVICE bool td_accepts(td_domain domain, td_value value, int64_t columns) {
@@ -146,17 +130,17 @@ TD_HOST_DEVICE bool td_accepts(td_domain domain, td_value value, int64_t columns
 /* Reads a setting from an item of any number type. False if the value is refused. */
 TD_HOST_DEVICE bool td_read_setting(td_domain domain, const char *item, td_type type,
                                     int64_t columns, td_value *value) {
+    const uint64_t bits = td_load_bits(item, td_type_size(type));
     if (!td_domain_is_integer(domain)) {
-        value->real = td_load_float(item, type);
+        value->real = td_float_from(bits, type);
     } else if (td_is_float(type)) {
-        double real = td_load_double(item, type);
+        double real = td_double_from(bits, type);
         if (!(fabs(real) <= DBL_MAX) || real != trunc(real))
             return false;
         value->integer = (int64_t)TD_MAX(TD_MIN(real, 0x1p62), -0x1p62);
-    } else if (domain == TD_BITS && type == TD_UINT64) {
-        value->integer = (int64_t)td_load_bits(item, 8);
     } else {
-        value->integer = td_load_integer(item, type);
+        value->integer =
+            domain == TD_BITS && type == TD_UINT64 ? (int64_t)bits : td_integer_from(bits, type);
     }
     return td_accepts(domain, *value, columns);
 }

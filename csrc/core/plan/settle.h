@@ -6,15 +6,17 @@
 #include "core/plan/plan.h"
 
 TD_HOST_DEVICE void td_put_step(const td_plan *plan, const uint32_t *index, int64_t step) {
-    const td_row_setting *steps = &plan->per_row[TD_SETTING_step];
-    td_store_bits((char *)td_setting_item(steps, index), td_type_size(steps->type), (uint64_t)step);
+    const td_row_setting *steps = &plan->per_row[plan->step_at];
+    td_store_bits((char *)td_setting_item(steps, index), td_type_size((td_type)steps->type),
+                  (uint64_t)step);
 }
 
 /* Advances a row's step by 1, or a sequence's by what it emitted. */
 TD_HOST_DEVICE void td_advance_step(const td_plan *plan, const uint32_t *index) {
-    const td_row_setting *steps = &plan->per_row[TD_SETTING_step];
-    const int64_t by = plan->verify ? td_load_item(&plan->emitted, index, 0) : 1;
-    td_put_step(plan, index, td_load_integer(td_setting_item(steps, index), steps->type) + by);
+    const td_row_setting *steps = &plan->per_row[plan->step_at];
+    const int64_t by = td_verifies(plan) ? td_load_item(&plan->emitted, index, 0) : 1;
+    td_put_step(plan, index,
+                td_load_integer(td_setting_item(steps, index), (td_type)steps->type) + by);
 }
 
 /* The draft at a position, or -1 if it has none. */

@@ -2,45 +2,25 @@
 #ifndef TD_CORE_ROW_ROW_H
 #define TD_CORE_ROW_ROW_H
 
-#include "core/base/rank.h"
 #include "core/plan/plan.h"
 
-/* One row of an array. `data` is NULL where the array is absent. */
+/* One row of an array. `data` is NULL where the array has no items. */
 typedef struct td_view {
-    const char *data;
+    char *data;
     int64_t stride;
     td_type type;
-    bool packed; /* its whole groups can be read with vector loads */
+    bool packed; /* it can be read with vector loads */
 } td_view;
 
-/* One float32 for each group of the row. */
-typedef struct td_summary {
-    float *max;   /* of the edited values; +inf if one of them is bad */
-    float *mass;  /* their rough total weight, for logits relative to that max */
-    float *bound; /* the group's earliest arrival, and then the most that it can score */
-} td_summary;
+/* Places from `start` to `end` - 1. */
+typedef struct td_stretch {
+    uint32_t start, end;
+} td_stretch;
 
 typedef struct td_table {
     td_cell *cells;
     uint32_t mask; /* their number less 1 */
 } td_table;
-
-/* What a history and a sparse bias do to the tokens that they name, in the order of slots. */
-typedef struct td_patches {
-    uint32_t *touched; /* a bit for each slot that has a patch */
-    uint32_t *starts;  /* for each group, the number of its first patch */
-    uint32_t *marks;   /* for each patch */
-    float *biases;
-    uint32_t *runs; /* see core/edits/repeats.h; NULL in a call without them */
-    /* Where `ids` lists an id twice, its columns share the patch of the one that this names. */
-    td_table twins;
-} td_patches;
-
-/* The workspace of core/edits/repeats.h. */
-typedef struct td_repeats {
-    uint32_t *ids, *runs;
-    td_cell *breakers;
-} td_repeats;
 
 /* Where token 0 of a row lies in torch's CUDA noise. */
 typedef struct td_torch_row {
@@ -56,44 +36,44 @@ typedef struct td_bracket {
     uint32_t inside; /* a count */
 } td_bracket;
 
-/* A row's tokens stand in slots: column c is slot c + skew, so that groups follow token ids. */
+typedef struct td_totals {
+    double mass;
+    double moment; /* the sum of w ln w */
+    double count;
+} td_totals;
+
 typedef struct td_row {
-    td_settings settings;
-    bool refused[TD_SETTING_COUNT];
-    td_fault fault;
-    const td_plan *plan;
+    union {
+        struct {
+            TD_FACTS
+        };
+        td_facts facts;
+    };
+    td_stretch slice; /* the groups that this team summarises and reads */
     uint32_t number, index[TD_ROW_AXES];
+    const td_plan *plan;
 
-    td_view input, ids, bias, mask, bitmask;
-    uint32_t count, skew, groups;
-    uint32_t first_id; /* of slot 0, where there are no `ids` */
-    uint32_t id_limit, flip;
-    uint32_t bitmask_words;
-    float blank; /* what a banned token and an empty slot hold */
-    bool logits, greedy, exact;
-    bool edited;    /* reading a span takes more than loading it */
-    bool patched;   /* `patches` is filled in */
-    bool weighed;   /* the summary has masses */
-    bool races;     /* the draw is likely to need the groups' earliest arrivals */
-    bool has_draft; /* it has a draft to accept or reject by chance */
-    uint8_t noise, race_kind;
-    td_rank ceiling;  /* the last edit, which bans the tokens that rank above it */
-    float mass_scale; /* log2(e) over the temperature that the filters see */
+    td_settings settings;
+    union {
+        struct {
+#define TD_X(name, ...) td_view name;
+            TD_ARRAYS(TD_X)
+#undef TD_X
+        };
+        td_view views[TD_ARRAY_COUNT];
+    };
+    union {
+        td_scratch scratch;
+        char *pieces[TD_PIECE_COUNT];
+    };
 
-    td_summary summary;
-    uint32_t *queue; /* groups to open */
-    char *near;      /* starts with the shortlist */
-    uint32_t list_size;
     td_bracket found; /* from the member that finds a cut to the rest */
-
-    td_patches patches;
-    td_cell *cells; /* room for a table of `ids` */
-    td_repeats repeats;
-
+    td_table twins;   /* where `ids` lists an id twice: the column whose patch the others share */
+    td_totals tally;
+    float tally_max;
     td_torch_row torch;
     int64_t draft;
-    td_view draft_probs;
-    double *draft_sums; /* of those, for each slice */
-} td_row;
+    double draft_total; /* of draft_probs */
+} __attribute__((aligned(16))) td_row;
 
 #endif

@@ -10,7 +10,7 @@
 #define TD_NO_SLOT UINT32_MAX
 
 /* A loop over a span in float64, with the clauses that let the CPU's compiler vectorise it. */
-#ifdef __CUDACC__
+#if TD_SPAN_IN_REGISTERS
 #define TD_EACH_ITEM(j, ...) TD_UNROLL for (int j = 0; j < TD_SPAN; j++)
 #else
 #define TD_PRAGMA(...) _Pragma(#__VA_ARGS__)
@@ -19,7 +19,7 @@
 
 /* The slot that item j of this member's span of group g stands for. */
 TD_INLINE uint32_t td_slot(uint32_t g, uint32_t j) {
-    return g * TD_GROUP + j / 8 * (8 * TD_PARTS) + td_member() % TD_PARTS * 8 + j % 8;
+    return g * TD_GROUP + td_member() % TD_PARTS * TD_SPAN + j;
 }
 
 /* Its column, which is row->count or more if the slot is empty. */
@@ -27,18 +27,32 @@ TD_INLINE uint32_t td_column_of(const td_row *row, uint32_t g, uint32_t j) {
     return td_slot(g, j) - row->skew;
 }
 
-/* This member's bits out of those of a whole group. */
-TD_INLINE td_bits td_my_bits(uint32_t low, uint32_t high) {
-    uint64_t group = ((uint64_t)high << 32 | low) >> td_member() % TD_PARTS * 8;
-    td_bits bits = 0;
-    TD_UNROLL
-    for (int j = 0; j < TD_SPAN; j += 8)
-        bits |= (td_bits)(group >> j * TD_PARTS & 0xff) << j;
-    return bits;
+/* This member's bits of group g, out of words that have one for each slot. `word` gives word `at`.
+ */
+#define TD_MY_BITS(bits, g, at, word)                                 \
+    do {                                                              \
+        (bits) = 0;                                                   \
+        TD_UNROLL for (int j_ = 0; j_ < TD_SPAN; j_ += 32) {          \
+            const uint32_t at = td_slot(g, j_) / 32;                  \
+            (bits) |= (td_bits)((word) >> td_slot(0, j_) % 32) << j_; \
+        }                                                             \
+        (bits) &= TD_WHOLE_SPAN;                                      \
+    } while (0)
+
+TD_INLINE char *td_item(const td_view *view, uint32_t column) {
+    return view->data + (int64_t)column * view->stride;
 }
 
-TD_INLINE const char *td_item(const td_view *view, uint32_t column) {
-    return view->data + (int64_t)column * view->stride;
+/* The columns of this team's slice. */
+TD_INLINE td_stretch td_sliced_columns(const td_row *row) {
+    const uint32_t start = TD_MAX(td_first_group(row) * TD_GROUP, row->skew) - row->skew;
+    const uint32_t end = TD_MAX(row->slice.end * TD_GROUP, row->skew) - row->skew;
+    td_stretch columns = {TD_MIN(start, row->count), TD_MIN(end, row->count)};
+    return columns;
+}
+
+TD_INLINE bool td_is_sliced(const td_row *row, uint32_t g) {
+    return g >= td_first_group(row) && g < row->slice.end;
 }
 
 TD_INLINE bool td_group_is_whole(const td_row *row, uint32_t g) {
@@ -60,7 +74,7 @@ TD_INLINE bool td_may_list(const td_row *row, int64_t id) {
 
 /* The slot of one token, or TD_NO_SLOT. Unlike the rest here, it is for the whole team. */
 TD_INLINE uint32_t td_slot_of_id(const td_row *row, int64_t id) {
-    if (!row->ids.data)
+    if (!TD_ON(row, IDS))
         return (uint64_t)id - row->first_id - row->skew < row->count ? (uint32_t)id - row->first_id
                                                                      : TD_NO_SLOT;
     int64_t found = -1;
@@ -71,7 +85,7 @@ TD_INLINE uint32_t td_slot_of_id(const td_row *row, int64_t id) {
 
 /* The token in a slot that is not empty. */
 TD_INLINE uint32_t td_token(const td_row *row, uint32_t slot) {
-    return row->ids.data ? (uint32_t)td_listed_id(row, slot) : row->first_id + slot;
+    return TD_ON(row, IDS) ? (uint32_t)td_listed_id(row, slot) : row->first_id + slot;
 }
 
 TD_INLINE td_rank td_rank_at(const td_row *row, uint32_t g, const float *span, int j) {
@@ -126,23 +140,20 @@ TD_NOINLINE void td_read_items(const td_row *row, const td_view *view, uint32_t 
     }
 }
 
+/* This member's span of group g of an array, with `blank` in empty slots. */
 TD_INLINE const float *td_read_view(const td_row *row, const td_view *view, uint32_t g, float blank,
                                     float *buffer) {
-    if (view->packed && td_group_is_whole(row, g))
-        return td_load_packed(td_item(view, g * TD_GROUP - row->skew), view->type, buffer);
-    td_read_items(row, view, g, blank, buffer);
-    return buffer;
-}
-
-/* The same for another array, with 0 in empty slots. */
-TD_INLINE const float *td_read_plainly(const td_row *row, const td_view *view, uint32_t g,
-                                       float *buffer) {
-    if (view->packed && td_group_is_whole(row, g))
-        return td_load_packed(td_item(view, g * TD_GROUP - row->skew), view->type, buffer);
-    const td_view from = *view;
-    float items[TD_SPAN];
-    td_read_items(row, &from, g, 0, items);
-    memcpy(buffer, items, sizeof items);
+    const float *span = view->packed ? td_load_span(row, view, g, blank, buffer) : NULL;
+    if (span)
+        return span;
+    if (!TD_SPAN_IN_REGISTERS) {
+        td_read_items(row, view, g, blank, buffer);
+        return buffer;
+    }
+    float items[TD_SPAN]; /* `buffer` never reaches a call, so it can stay in registers */
+    td_read_items(row, view, g, blank, items);
+    TD_EACH_VEC (j)
+        td_vec_store(buffer + j, td_vec_load(items + j));
     return buffer;
 }
 

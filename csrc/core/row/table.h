@@ -11,6 +11,7 @@ TD_INLINE uint32_t td_home(td_table table, uint32_t id) {
 
 TD_INLINE void td_clear_table(td_table table) {
     const td_cell empty = {0, 0};
+    TD_ROLLED_IN_TEAMS
     for (uint64_t i = td_member(); i <= table.mask; i += td_members())
         table.cells[i] = empty;
     td_team_sync();

@@ -1,21 +1,30 @@
 /* What a back end gives to the rest of core/.
  *
- * A team works on one row: one thread on the CPU, one block on the GPU. Its members all run the
- * same code and take the same branches around td_team_ calls. Unless it says otherwise, a
- * function of core/ is called by the whole team with equal arguments, returns the same to each,
- * and ends with its writes visible to all.
+ * A team is one thread on the CPU and one block on the GPU. Its members all run the same code and
+ * take the same branches around td_team_ calls. A crew is the teams that share a row: one on the
+ * CPU, a cluster on the GPU. Each team reads only its own slice of the row, and the td_crew_ calls
+ * give all of them the same totals and lists, from which they all reach the same decisions. The
+ * first team writes the results.
  *
- * TD_PARTS neighbouring members share a group, and each holds a span of TD_SPAN of its values, in
- * runs of 8. A member computes on a td_vec of TD_LANES floats at once. A back end states those
- * traits before it includes the core, and defines the functions below after. */
+ * Unless it says otherwise, a function of core/ is called by the whole crew with equal arguments,
+ * returns the same to each member, and ends with its writes visible to the whole team.
+ *
+ * A back end states its traits before it includes the core, and defines the functions below after.
+ */
 #ifndef TD_CORE_ROW_TEAM_H
 #define TD_CORE_ROW_TEAM_H
 
-#include "core/base/portable.h"
-#include "core/base/rank.h"
+#include "core/plan/plan.h"
 #include "core/row/row.h"
 
-#if !defined(TD_PARTS) || !defined(TD_LANES) || !defined(td_member) || !defined(td_members)
+#if !defined(TD_SERVED) || /* the features that this copy of the core is compiled for */           \
+    !defined(TD_SOLO) ||   /* whether a crew is one thread, and so has no need to sync */          \
+    !defined(TD_PARTS) ||  /* the neighbouring members that share a group, a span each */          \
+    !defined(TD_LANES) ||  /* the floats in a td_vec */                                            \
+    !defined(TD_SPAN_IN_REGISTERS) || /* so that indexing a span by a variable is slow */          \
+    !defined(TD_PATCHES_FIRST) ||   /* whether patches are built before the summary, or mend it */ \
+    !defined(TD_GUESSES_NUCLEUS) || /* whether td_guess_nucleus stands in for masses of logits */  \
+    !defined(td_member) || !defined(td_members) || !defined(td_team) || !defined(td_teams)
 #error "a back end states its traits before it includes the core"
 #endif
 
@@ -23,8 +32,22 @@ typedef td_bits td_bits; /* TD_SPAN bits */
 typedef td_vec td_vec;
 
 #define TD_SPAN (TD_GROUP / TD_PARTS)
-#define TD_PARTITIONS 128
-#define TD_FEW_BEST (TD_PARTITIONS * 3 / 4) /* the most that td_partition_floor finds well */
+
+/* Whether a row has any of some features. Those that are not served cost no code. */
+TD_INLINE bool td_has(const td_row *row, td_features any) {
+    return TD_SERVED & any && row->features & TD_SERVED & any;
+}
+
+#define TD_ON(row, name) td_has(row, TD_F(name))
+
+TD_INLINE bool td_has_only(const td_row *row, td_features served) {
+    return !td_has(row, ~served);
+}
+
+/* The same for the edits that reading a span has to apply. */
+TD_INLINE bool td_reads_through(const td_row *row, td_features any) {
+    return TD_SERVED & ~TD_AS_GIVEN & any && row->edits & TD_SERVED & any;
+}
 
 /* core/row/lanes.h shows these for one lane. */
 TD_INLINE td_vec td_vec_splat(float x);
@@ -46,17 +69,28 @@ TD_INLINE td_vec td_vec_log2(td_vec x);
 TD_INLINE void td_team_sync(void);
 
 /* Reductions, which also sync. Sums merge in a fixed order. */
+TD_INLINE bool td_team_any(bool mine);
 TD_INLINE int64_t td_team_max(int64_t mine);
 TD_INLINE float td_team_max_float(float mine);
 TD_INLINE double td_team_sum(double mine);
-TD_INLINE void td_team_sums(float *mine, int n); /* of each of n <= 4 numbers, in place */
 /* The sum over the members before this one. */
 TD_INLINE double td_team_scan(double mine, double *total);
+TD_INLINE uint32_t td_team_count(uint32_t mine, uint32_t *total);
 
-/* Hands out 0, 1, 2... to whoever asks; td_team_claimed syncs and says how many went. `claims`
- * is a member's own variable, and starts at 0. */
+/* The same over the whole crew. */
+TD_INLINE int64_t td_crew_max(int64_t mine);
+TD_INLINE float td_crew_max_float(float mine);
+TD_INLINE double td_crew_sum(double mine);
+TD_INLINE td_totals td_crew_totals(td_totals mine);
+TD_INLINE void td_crew_sums(float mine[3]);
+/* Adds up the teams' copies of n numbers in near memory, each of `width` words, lowest first. */
+TD_INLINE void td_crew_add_up(uint32_t *words, uint32_t n, uint32_t width);
+
+/* Hands out the places 0, 1, 2... of a list. `claims` is a member's own, and starts at 0. */
 TD_INLINE uint32_t td_claim(uint32_t *claims);
-TD_INLINE uint32_t td_team_claimed(const uint32_t *claims);
+/* Ends the claims, and appends the other teams' ranks to this one's if all fit `room`. Returns how
+ * many the crew claimed. For several teams, the list must be near. */
+TD_INLINE uint32_t td_crew_pool(const uint32_t *claims, td_rank *ranks, uint32_t room);
 
 /* Atomic within the team. The first three return what the word held before. */
 TD_INLINE uint32_t td_atomic_add(uint32_t *word, uint32_t n);
@@ -66,62 +100,127 @@ TD_INLINE void td_atomic_max(uint32_t *word, uint32_t value);
 TD_INLINE void td_atomic_store(float *word, float value);
 /* Sets to 1 a word that other teams may be setting too. */
 TD_INLINE void td_raise_flag(int32_t *flag);
+TD_INLINE void td_count_one(uint32_t *count); /* likewise */
 
 /* Among the members that share a group. */
 TD_INLINE float td_group_max(float mine);
 TD_INLINE float td_group_sum(float mine);
 
-/* Whether td_load_packed can read the groups of a view whose slot 0 is at `start`. */
-TD_HOST_DEVICE bool td_packs(const char *start, td_type type);
-/* This member's span of the whole group at `group`, in place or in `buffer`. */
-TD_INLINE const float *td_load_packed(const char *group, td_type type, float *buffer);
+/* Whether td_load_span can read adjacent items of this type from `data` on. */
+TD_INLINE bool td_packs(const char *data, td_type type);
+/* This member's span of group g of a packed view, in place or in `buffer`; NULL if it cannot. */
+TD_INLINE const float *td_load_span(const td_row *row, const td_view *view, uint32_t g, float blank,
+                                    float *buffer);
+/* The same of the input, after its edits: td_read_edited, or any quicker way. The second is for the
+ * few loops that everyday calls run, where speed is worth the size of the code. */
+TD_INLINE const float *td_read_span(const td_row *row, uint32_t g, float *buffer);
+TD_INLINE const float *td_read_span_here(const td_row *row, uint32_t g, float *buffer);
 /* The largest of a span, or +inf if it holds NaN or, unless `logits`, a negative number. */
 TD_INLINE float td_span_max(const float *span, bool logits);
 /* span[j], for a j that is not a constant. */
 TD_INLINE float td_pick(const float *span, int j);
 TD_INLINE int td_lowest_bit(td_bits bits);
 
-TD_INLINE td_rank *td_list(const td_row *row);
-/* Queues, in order, the groups whose entry in `values` reaches `floor`. Returns how many. */
-TD_INLINE uint32_t td_queue(td_row *row, const float *values, float floor);
-/* Deals the groups out into TD_PARTITIONS sets, and returns the m-th largest of their maxima, or
- * -inf: at least m tokens reach it, and few more. Overwrites the shortlist. */
-TD_INLINE float td_partition_floor(td_row *row, uint32_t m);
+/* A pointer into near memory, which a back end may have quicker loads for. */
+TD_INLINE void *td_near_pointer(void *pointer);
+/* Queues, in order, the groups of the slice whose entry in `values` reaches `floor`. Returns how
+ * many, which differs from team to team. */
+TD_INLINE uint32_t td_queue(const td_row *row, const float *values, float floor);
+/* The same in any order, for a pass whose result does not depend on that. */
+TD_INLINE uint32_t td_queue_anyhow(const td_row *row, const float *values, float floor);
+
+/* A value that at least m tokens reach, and few more; or -inf. */
+typedef struct td_floor {
+    bool found;
+    float value;
+    uint32_t sets; /* that reach it, of those into which the groups were dealt */
+} td_floor;
+
+/* From the summary, if m suits the back end's way of finding it. Overwrites the shortlist. */
+TD_INLINE td_floor td_find_floor(td_row *row, uint32_t m, float max);
+/* The first of TD_DEPTHS bins at which the running count reaches m, or the last. A member's own. */
+TD_INLINE uint32_t td_depth_reaching(const uint32_t *counts, uint32_t m, uint32_t *reaching);
+
+/* A team's loops have few turns, and unrolling them would first divide by its size. */
+#if TD_SOLO
+#define TD_ROLLED_IN_TEAMS
+#else
+#define TD_ROLLED_IN_TEAMS TD_ROLLED
+#endif
 
 /* The team shares out i = 0 .. n - 1. */
-#define TD_SHARE(i, n) for (uint32_t i = td_member(); i < (n); i += td_members())
+#define TD_SHARE(i, n) TD_ROLLED_IN_TEAMS for (uint32_t i = td_member(); i < (n); i += td_members())
 
-/* The same over the summary, a td_vec at a time. Its padding is blank and has no mass. */
-#define TD_EACH_GROUP(g, row) \
-    for (uint32_t g = td_member() * TD_LANES; g < (row)->groups; g += td_members() * TD_LANES)
+/* The same for results, which only the first team writes. */
+#define TD_SHARE_RESULTS(i, n) TD_SHARE (i, td_team() ? 0 : (n))
+
+/* The same over the slice's summary, a td_vec at a time. Its padding is blank and has no mass. */
+#define TD_EACH_GROUP(g, row)                                                          \
+    TD_ROLLED_IN_TEAMS for (uint32_t g = td_first_group(row) + td_member() * TD_LANES; \
+                            g < (row)->slice.end; g += td_members() * TD_LANES)
+
+/* Each group of the slice goes to TD_PARTS members. */
+#define TD_EACH_SLICED(g, row)                                                         \
+    TD_ROLLED_IN_TEAMS for (uint32_t g = td_first_group(row) + td_member() / TD_PARTS; \
+                            g < (row)->slice.end; g += td_members() / TD_PARTS)
 
 /* Each of the first n groups of the queue goes to TD_PARTS members. */
-#define TD_EACH_QUEUED(g, row, n)                      \
-    for (uint32_t at_ = td_member() / TD_PARTS, g = 0; \
-         at_ < (n) && ((g) = (row)->queue[at_], true); at_ += td_members() / TD_PARTS)
+#define TD_EACH_QUEUED(g, row, n)                                                 \
+    TD_ROLLED_IN_TEAMS for (uint32_t at_ = td_member() / TD_PARTS, g = 0;         \
+                            at_ < (n) && ((g) = (row)->scratch.queue[at_], true); \
+                            at_ += td_members() / TD_PARTS)
 
-#define TD_EACH_BIT(j, bits)                                                         \
-    for (td_bits rest_ = (bits), j = 0; rest_ && ((j) = td_lowest_bit(rest_), true); \
-         rest_ &= rest_ - 1)
+#define TD_EACH_BIT(j, bits)                               \
+    TD_ROLLED_IN_TEAMS for (td_bits rest_ = (bits), j = 0; \
+                            rest_ && ((j) = td_lowest_bit(rest_), true); rest_ &= rest_ - 1)
 
+/* The same for the items of a span, where most bits may be set. */
+#if TD_SPAN_IN_REGISTERS
+#define TD_EACH_SET(j, bits) TD_UNROLL for (int j = 0; j < TD_SPAN; j++) if ((bits) >> j & 1)
+#else
+#define TD_EACH_SET(j, bits) TD_EACH_BIT (j, bits)
+#endif
+
+/* The member that updates its team's row, and the one that writes the crew's results. */
 TD_INLINE bool td_leads(void) {
     return td_member() == 0;
 }
 
-/* The member's stretch of n items, where order matters. */
-typedef struct td_stretch {
-    uint32_t start, end;
-} td_stretch;
+TD_INLINE bool td_writes(void) {
+    return td_leads() && td_team() == 0;
+}
 
+TD_INLINE uint32_t td_first_group(const td_row *row) {
+    return TD_SOLO ? 0 : row->slice.start;
+}
+
+/* The sum of a number that all members of a team hold. */
+TD_INLINE uint32_t td_crew_count(uint32_t ours) {
+    return td_teams() == 1 ? ours : (uint32_t)td_crew_sum(td_leads() ? ours : 0);
+}
+
+TD_INLINE void td_note_route(const td_plan *plan, td_route route) {
+    if (plan->trial.counts && td_writes())
+        td_count_one(&plan->trial.counts[route]);
+}
+
+/* The member's stretch of n items, where order matters. */
 TD_INLINE td_stretch td_my_stretch(uint32_t n) {
     uint32_t each = (n + td_members() - 1) / td_members(), start = TD_MIN(td_member() * each, n);
     td_stretch stretch = {start, TD_MIN(start + each, n)};
     return stretch;
 }
 
-/* The shortlist's second half: running sums of its weights, or scratch. */
+TD_INLINE td_rank *td_list(const td_row *row) {
+    return (td_rank *)td_near_pointer(row->scratch.list);
+}
+
+TD_INLINE td_rank *td_unsorted(const td_row *row) {
+    return (td_rank *)td_near_pointer(row->scratch.unsorted);
+}
+
 TD_INLINE double *td_sums(const td_row *row) {
-    return (double *)(td_list(row) + row->list_size);
+    return (double *)td_near_pointer(row->scratch.sums);
 }
 
 #endif

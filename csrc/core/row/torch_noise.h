@@ -9,7 +9,7 @@
 /* No arrival is earlier. On the CPU, one of 0 has a chance of 2^-53 and is disregarded. CUDA's
  * least is 2^-24, and this leaves room for __logf, whose least on an H200 is 2^-23.8. */
 TD_INLINE double td_earliest_of_torch(const td_row *row) {
-    return row->noise == TD_TORCH_CPU ? 0x1p-53 : 0x1p-25;
+    return row->plan->torch.source == TD_TORCH_CPU ? 0x1p-53 : 0x1p-25;
 }
 
 /* One output of MT19937, from its word of the state. */
@@ -66,8 +66,9 @@ TD_INLINE float td_arrival_on_cuda(td_torch_row row, uint32_t id, double too_lat
 TD_NOINLINE float td_torch_arrival(const td_row *row, uint32_t id, double too_late) {
     if (id >= row->id_limit) /* only if `ids` changes during the call */
         return INFINITY;
-    return row->noise == TD_TORCH_CPU ? td_arrival_on_cpu(td_twisted_words(row, id), too_late)
-                                      : td_arrival_on_cuda(row->torch, id, too_late);
+    return row->plan->torch.source == TD_TORCH_CPU
+               ? td_arrival_on_cpu(td_twisted_words(row, id), too_late)
+               : td_arrival_on_cuda(row->torch, id, too_late);
 }
 
 #endif

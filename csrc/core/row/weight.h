@@ -2,6 +2,7 @@
 #ifndef TD_CORE_ROW_WEIGHT_H
 #define TD_CORE_ROW_WEIGHT_H
 
+#include "core/plan/rules.h"
 #include "core/row/team.h"
 
 #define TD_SLACK (1 - 0x1p-20) /* the contract's s */
@@ -21,8 +22,7 @@ typedef struct td_scale {
     bool logits;
 } td_scale;
 
-TD_INLINE td_scale td_make_scale(bool logits, float max, float temperature) {
-    double inverse = 1 / (double)(logits ? temperature : max);
+TD_INLINE td_scale td_scale_by(bool logits, float max, double inverse) {
     double factor = logits ? inverse * TD_LOG2_E : inverse;
     td_scale scale = {inverse, max, 1, 1, (float)factor, logits};
     if (factor > 0x1p60) {
@@ -34,6 +34,10 @@ TD_INLINE td_scale td_make_scale(bool logits, float max, float temperature) {
         scale.fine = (float)(factor * (logits ? 0x1p76 : 0x1p75));
     }
     return scale;
+}
+
+TD_INLINE td_scale td_make_scale(bool logits, float max, float temperature) {
+    return td_scale_by(logits, max, 1 / (double)(logits ? temperature : max));
 }
 
 #define TD_UNDERFLOW 0x1p-1000 /* a weight that td_exp gives below this stands for 0 */
@@ -97,6 +101,15 @@ TD_INLINE td_rank td_log_weight_floor(td_scale scale, double log_weight) {
                        scale.logits ? log_weight / scale.inverse : exp(log_weight) * scale.max);
 }
 
+/* About td_weight_floor, for a guess: a whole value that the best token reaches. */
+TD_INLINE td_rank td_rough_weight_floor(td_scale scale, float weight) {
+    const float octaves = td_vec_fold_max(td_vec_log2(td_vec_splat(TD_MAX(weight, FLT_MIN))));
+    const float value = scale.logits
+                            ? scale.max + octaves / (scale.coarse * scale.fine * scale.shrink)
+                            : weight * scale.max;
+    return td_rank_floor(value < scale.max ? value : scale.max);
+}
+
 /* log2 of a logit's rough weight. */
 TD_INLINE td_vec td_rough_exponents(td_scale scale, td_vec x) {
     td_vec gap = td_vec_fma(x, td_vec_splat(scale.shrink), td_vec_splat(-scale.max * scale.shrink));
@@ -112,6 +125,17 @@ TD_INLINE td_vec td_rough_weights(td_scale scale, td_vec x) {
 
 TD_INLINE float td_rough_weight(td_scale scale, float x) {
     return td_vec_fold_max(td_rough_weights(scale, td_vec_splat(x)));
+}
+
+/* For the filters, and for the draw, where the best kept value is `max`. */
+TD_INLINE td_scale td_filter_scale(const td_row *row, float max) {
+    return td_scale_by(row->logits, max, row->logits ? row->inverse_temperature : 1 / (double)max);
+}
+
+TD_INLINE td_scale td_draw_scale(const td_row *row, float max) {
+    return TD_ON(row, TEMPERATURE_LAST)
+               ? td_make_scale(row->logits, max, td_temperature(&row->settings))
+               : td_filter_scale(row, max);
 }
 
 #endif

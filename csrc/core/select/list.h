@@ -2,15 +2,14 @@
 #ifndef TD_CORE_SELECT_LIST_H
 #define TD_CORE_SELECT_LIST_H
 
-#include "core/edits/read.h"
 #include "core/row/span.h"
 #include "core/row/team.h"
 #include "core/row/weight.h"
 #include "core/select/within.h"
 
-/* Queues the groups that may hold a rank of `lo` or more. */
+/* Queues the slice's groups that may hold a rank of `lo` or more. */
 TD_INLINE uint32_t td_queue_reaching(td_row *row, td_rank lo) {
-    return td_queue(row, row->summary.max, td_rank_value(lo));
+    return td_queue(row, row->scratch.max, td_rank_value(lo));
 }
 
 /* Writes the ranks in `range`, from the queued groups, in no order. Returns how many there are,
@@ -22,7 +21,7 @@ TD_INLINE uint32_t td_gather(const td_row *row, uint32_t queued, td_range range,
         if (!td_group_reaches(row, g, range.lo))
             continue;
         float buffer[TD_SPAN];
-        const float *span = td_read_span(row, g, buffer);
+        const float *span = td_read_span_here(row, g, buffer);
         TD_EACH_BIT (j, td_values_within(row, g, span, range)) {
             td_rank rank = td_rank_at(row, g, span, j);
             if (td_within(range, rank) && (at = td_claim(&claims)) < room)
@@ -31,25 +30,33 @@ TD_INLINE uint32_t td_gather(const td_row *row, uint32_t queued, td_range range,
         if (at >= room)
             break;
     }
-    return td_team_claimed(&claims);
+    return td_crew_pool(&claims, to, room);
 }
 
-TD_NOINLINE uint32_t td_gather_range(td_row *row, td_range range, td_rank *to, uint32_t room) {
-    return td_gather(row, td_queue_reaching(row, range.lo), range, to, room);
+TD_NOINLINE uint32_t td_gather_queued(const td_row *row, uint32_t queued, td_range range,
+                                      td_rank *to, uint32_t room) {
+    return td_gather(row, queued, range, to, room);
+}
+
+TD_INLINE uint32_t td_gather_range(td_row *row, td_range range, td_rank *to, uint32_t room) {
+    return td_gather_queued(row, td_queue_reaching(row, range.lo), range, to, room);
 }
 
 /* Fills td_sums with the running sum of the weights of the first n. So short a sum of float64
  * errs by less than 2^-42. */
-TD_INLINE void td_sum_weights(const td_row *row, td_scale scale, uint32_t n) {
+TD_NOINLINE void td_sum_weights(const td_row *row, td_scale scale, uint32_t n) {
     const td_rank *list = td_list(row);
     double *sums = td_sums(row), mine = 0, total = 0;
     td_stretch stretch = td_my_stretch(n);
     td_team_sync(); /* members may still be searching the last sums */
+    TD_ROLLED_IN_TEAMS
     for (uint32_t i = stretch.start; i < stretch.end; i++)
         sums[i] = td_weight(scale, td_rank_value(list[i]));
+    TD_ROLLED_IN_TEAMS
     for (uint32_t i = stretch.start; i < stretch.end; i++)
         mine += sums[i];
     double running = td_team_scan(mine, &total);
+    TD_ROLLED_IN_TEAMS
     for (uint32_t i = stretch.start; i < stretch.end; i++)
         sums[i] = running += sums[i];
     td_team_sync();

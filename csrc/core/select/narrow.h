@@ -4,7 +4,6 @@
 #ifndef TD_CORE_SELECT_NARROW_H
 #define TD_CORE_SELECT_NARROW_H
 
-#include "core/edits/read.h"
 #include "core/row/span.h"
 #include "core/row/team.h"
 #include "core/row/weight.h"
@@ -14,12 +13,12 @@
  * weight even if every one of them rounds the same way. */
 #define TD_MASS_UNIT 0x1p62
 
-typedef enum td_source {
+typedef enum td_tallied_from {
     TD_FROM_SUMMARY, /* for each group, the lowest rank that its best token can have */
     TD_FROM_LIST,
     TD_FROM_QUEUE,
     TD_MASS_FROM_QUEUE
-} td_source;
+} td_tallied_from;
 
 /* Bin 0 holds the highest ranks. */
 typedef struct td_histogram {
@@ -33,7 +32,11 @@ typedef struct td_histogram {
 
 TD_INLINE td_histogram td_clear_histogram(const td_row *row, td_range range, uint64_t items,
                                           bool by_mass) {
-    td_histogram histogram = {(uint32_t *)td_sums(row), (uint32_t *)td_list(row), 0, 0, 0,
+    td_histogram histogram = {(uint32_t *)td_near_pointer(row->scratch.bin_counts),
+                              (uint32_t *)td_near_pointer(row->scratch.bin_masses),
+                              0,
+                              0,
+                              0,
                               {INT64_MAX, INT64_MIN}};
     uint64_t most = TD_MIN(TD_MAX(items, 64), by_mass ? row->list_size * 2 / 3 : TD_BINS);
     int shift = 0;
@@ -70,63 +73,34 @@ TD_INLINE void td_tally_mass(uint32_t *words, double weight) {
         td_atomic_add(&words[2], 1);
 }
 
-/* With `ids`, which have to be loaded, and on the CPU, only the tokens in `bits` are visited. */
-TD_INLINE void td_tally_bits(const td_row *row, uint32_t g, const float *span, td_bits bits,
-                             td_range range, const td_scale *scale, td_histogram *histogram) {
-#if TD_LANES > 1 /* a whole span in vectors costs what a few tokens cost alone */
-    double weights[TD_SPAN];
-    bool dense = scale && td_count_ones(bits) > TD_SPAN / 4;
-    for (int j = 0; j < (dense ? TD_SPAN : 0); j++)
-        weights[j] = td_weight(*scale, span[j]);
-#else
-    const double *weights = NULL;
-    const bool dense = false;
-#endif
-    TD_EACH_BIT (j, bits) {
-        td_rank rank = td_rank_at(row, g, span, j);
-        if (!td_within(range, rank))
-            continue;
-        uint32_t bin = td_tally(histogram, rank);
-        if (scale)
-            td_tally_mass(&histogram->masses[3 * bin],
-                          dense ? weights[j] : td_weight(*scale, td_rank_value(rank)));
-    }
-}
-
 TD_INLINE void td_tally_queue(const td_row *row, uint32_t queued, td_range range,
                               const td_scale *scale, td_histogram *histogram) {
-    const bool unrolled = TD_PARTS > 1 && !row->ids.data;
-    /* NOLINTBEGIN(clang-analyzer-deadcode.DeadStores): only the GPU's unrolled loop reads these */
-    const uint32_t first_id = row->first_id, flip = row->flip;
-    const float lo = td_rank_value(range.lo), hi = td_rank_value(range.hi);
-    /* NOLINTEND(clang-analyzer-deadcode.DeadStores) */
     TD_EACH_QUEUED (g, row, queued) {
         if (!td_group_reaches(row, g, range.lo))
             continue;
         float buffer[TD_SPAN];
         const float *span = td_read_span(row, g, buffer);
-        if (!unrolled) {
-            td_tally_bits(row, g, span, td_values_within(row, g, span, range), range, scale,
-                          histogram);
-            continue;
-        }
-        TD_UNROLL
-        for (int j = 0; j < TD_SPAN; j++) {
-            if (!(span[j] >= lo && span[j] <= hi))
-                continue;
-            td_rank rank = td_rank_of(span[j], first_id + td_slot(g, j), flip);
+        const td_bits bits = td_values_within(row, g, span, range);
+        double weights[TD_LANES > 1 ? TD_SPAN : 1];
+        /* A whole span in vectors costs what a few tokens cost alone. */
+        const bool dense = TD_LANES > 1 && scale && td_count_ones(bits) > TD_SPAN / 4;
+        for (int j = 0; j < (dense ? TD_SPAN : 0); j++)
+            weights[j] = td_weight(*scale, span[j]);
+        TD_EACH_BIT (j, bits) {
+            const td_rank rank = td_rank_at(row, g, span, j);
             if (!td_within(range, rank))
                 continue;
-            uint32_t bin = td_tally(histogram, rank);
+            const uint32_t bin = td_tally(histogram, rank);
             if (scale)
-                td_tally_mass(&histogram->masses[3 * bin], td_weight(*scale, span[j]));
+                td_tally_mass(&histogram->masses[3 * bin],
+                              dense ? weights[j] : td_weight(*scale, td_rank_value(rank)));
         }
     }
 }
 
 TD_INLINE td_rank td_least_best_rank(const td_row *row, uint32_t g) {
     uint32_t best_id = (row->first_id + g * TD_GROUP) ^ row->flip;
-    return td_rank_floor(row->summary.max[g]) | (row->ids.data ? 0 : best_id & ~(TD_GROUP - 1u));
+    return td_rank_floor(row->scratch.max[g]) | (TD_ON(row, IDS) ? 0 : best_id & ~(TD_GROUP - 1u));
 }
 
 TD_INLINE double td_bin_amount(const td_histogram *histogram, uint32_t bin, bool by_mass) {
@@ -136,21 +110,30 @@ TD_INLINE double td_bin_amount(const td_histogram *histogram, uint32_t bin, bool
     return (words[2] * 0x1p64 + words[1] * 0x1p32 + words[0]) / TD_MASS_UNIT;
 }
 
+/* For a histogram to which each team has added its own slice. */
+TD_INLINE void td_merge_histograms(const td_histogram *histogram, bool by_mass) {
+    td_crew_add_up(histogram->counts, histogram->bins, 1);
+    if (by_mass)
+        td_crew_add_up(histogram->masses, histogram->bins, 3);
+}
+
 /* The last bin that is not empty and has less than the target before it. A negative target
  * stands for that share of the total. With no such bin, `inside` is 0. */
 TD_INLINE td_bracket td_pick_bin(td_row *row, const td_histogram *histogram, td_bracket bracket,
                                  double target, bool by_mass) {
     /* Closing in on the ranks that occur skips the rounds that a run of equal values would take. */
-    bracket.range.lo = ~td_team_max(~histogram->seen.lo);
-    bracket.range.hi = td_team_max(histogram->seen.hi);
+    bracket.range.lo = ~td_crew_max(~histogram->seen.lo);
+    bracket.range.hi = td_crew_max(histogram->seen.hi);
     td_stretch stretch = td_my_stretch(histogram->bins);
     double mine = 0;
+    TD_ROLLED_IN_TEAMS
     for (uint32_t bin = stretch.start; bin < stretch.end; bin++)
         mine += td_bin_amount(histogram, bin, by_mass);
     double running = bracket.above + td_team_scan(mine, &bracket.total);
     if (target < 0)
         target *= -bracket.total;
     int64_t last = -1;
+    TD_ROLLED_IN_TEAMS
     for (uint32_t bin = stretch.start; bin < stretch.end && running < target; bin++) {
         if (histogram->counts[bin]) {
             last = bin;
@@ -176,11 +159,14 @@ TD_INLINE td_bracket td_pick_bin(td_row *row, const td_histogram *histogram, td_
 
 /* `n` counts the groups in the queue or the ranks in the list. `target` includes what lies above
  * the bracket. Every source overwrites td_sums, and that of masses the shortlist too. */
-TD_NOINLINE td_bracket td_narrow(td_row *row, td_source source, uint32_t n, td_bracket bracket,
-                                 double target, td_scale scale) {
+TD_NOINLINE td_bracket td_narrow(td_row *row, td_tallied_from source, uint32_t n,
+                                 td_bracket bracket, double target, td_scale scale) {
     const td_range range = bracket.range;
     const bool by_mass = source == TD_MASS_FROM_QUEUE;
-    const uint64_t items = source >= TD_FROM_QUEUE ? (uint64_t)n * TD_GROUP : n;
+    /* The teams' queues differ, but their bins must not. */
+    const uint64_t items = td_teams() > 1 && source != TD_FROM_LIST ? TD_BINS
+                           : source >= TD_FROM_QUEUE                ? (uint64_t)n * TD_GROUP
+                                                                    : n;
     td_histogram histogram = td_clear_histogram(row, range, items, by_mass);
     if (by_mass) {
         td_tally_queue(row, n, range, &scale, &histogram);
@@ -188,12 +174,14 @@ TD_NOINLINE td_bracket td_narrow(td_row *row, td_source source, uint32_t n, td_b
         td_tally_queue(row, n, range, NULL, &histogram);
     } else {
         TD_SHARE (i, n) {
-            td_rank rank =
-                source == TD_FROM_LIST ? td_list(row)[i] : td_least_best_rank(row, row->queue[i]);
+            td_rank rank = source == TD_FROM_LIST ? td_list(row)[i]
+                                                  : td_least_best_rank(row, row->scratch.queue[i]);
             if (td_within(range, rank))
                 td_tally(&histogram, rank);
         }
     }
+    if (source != TD_FROM_LIST)
+        td_merge_histograms(&histogram, by_mass);
     return td_pick_bin(row, &histogram, bracket, target, by_mass);
 }
 

@@ -3,19 +3,12 @@
 #ifndef TD_CORE_SELECT_ROUGH_TOTALS_H
 #define TD_CORE_SELECT_ROUGH_TOTALS_H
 
-#include "core/edits/read.h"
 #include "core/row/span.h"
 #include "core/row/team.h"
 #include "core/row/weight.h"
+#include "core/select/kept.h"
 #include "core/select/list.h"
-#include "core/select/select.h"
 #include "core/select/within.h"
-
-typedef struct td_totals {
-    double mass;
-    double moment; /* the sum of w ln w */
-    double count;
-} td_totals;
 
 /* Whether the tokens of group g that lie in a range are just those that reach some `floor`. They
  * are in every group but that of range.lo's own id, if none ranks above the range. */
@@ -23,7 +16,7 @@ TD_INLINE bool td_value_decides(const td_row *row, uint32_t g, td_range range, f
     uint32_t worst = ((row->first_id + g * TD_GROUP) ^ row->flip) & ~(TD_GROUP - 1u);
     bool ties_lose = worst + (TD_GROUP - 1) < (uint32_t)range.lo;
     *floor = td_rank_value(range.lo + (ties_lose ? TD_ONE_VALUE : 0));
-    return !row->ids.data && (ties_lose || worst >= (uint32_t)range.lo);
+    return !TD_ON(row, IDS) && (ties_lose || worst >= (uint32_t)range.lo);
 }
 
 /* w log2 w, roughly, from w. Where w is 0, its exponent may be infinite. */
@@ -32,21 +25,20 @@ TD_INLINE td_vec td_rough_moments(td_scale scale, td_vec x, td_vec weight) {
     return td_vec_if_reach(weight, td_vec_splat(0x1p-100f), weight * exponent);
 }
 
-TD_INLINE td_vec td_weigh_vec(td_scale scale, td_vec x, td_vec floor, bool moment) {
-    const td_vec weight = td_rough_weights(scale, x);
-    return td_vec_if_reach(x, floor, moment ? td_rough_moments(scale, x, weight) : weight);
-}
-
-/* The rough weight of a span's values from `floor` up, or with `moment` their sum of w log2 w. */
-TD_INLINE float td_weigh_from(td_scale scale, const float *span, float floor, bool moment) {
+/* The rough weight of a span's values from `floor` up. */
+TD_INLINE float td_weigh_from(td_scale scale, const float *span, float floor) {
     td_vec sum = td_vec_splat(0);
     const td_vec least = td_vec_splat(floor);
-    if (scale.logits) {
-        TD_EACH_VEC (j)
-            sum += td_weigh_vec(scale, td_vec_load(span + j), least, moment);
+    if (scale.logits && scale.coarse == 1) {
+        TD_EACH_VEC (j) {
+            const td_vec x = td_vec_load(span + j);
+            sum += td_vec_if_reach(x, least, td_vec_exp2((x - scale.max) * scale.fine));
+        }
     } else {
-        TD_EACH_VEC (j)
-            sum += td_weigh_vec(scale, td_vec_load(span + j), least, moment);
+        TD_EACH_VEC (j) {
+            const td_vec x = td_vec_load(span + j);
+            sum += td_vec_if_reach(x, least, td_rough_weights(scale, x));
+        }
     }
     return td_vec_fold_sum(sum);
 }
@@ -58,10 +50,11 @@ TD_INLINE td_totals td_add_up_roughly(const td_row *row, uint32_t queued, td_ran
     const td_vec zero = td_vec_splat(0);
     TD_EACH_QUEUED (g, row, queued) {
         float buffer[TD_SPAN];
-        const float *span = td_read_span(row, g, buffer);
+        const float *span =
+            whole ? td_read_span(row, g, buffer) : td_read_span_here(row, g, buffer);
         float floor = 0;
         if (!whole && td_value_decides(row, g, range, &floor)) {
-            totals.mass += td_weigh_from(scale, span, floor, false);
+            totals.mass += td_weigh_from(scale, span, floor);
             continue;
         }
         td_bits bits = td_ranks_within(row, g, span, range);
@@ -79,32 +72,16 @@ TD_INLINE td_totals td_add_up_roughly(const td_row *row, uint32_t queued, td_ran
             totals.count += td_count_ones(bits);
         }
     }
-    totals.mass = td_team_sum(totals.mass);
-    if (whole) {
-        totals.moment = td_team_sum(totals.moment) * TD_LN_2;
-        totals.count = td_team_sum(totals.count);
-    }
+    totals.moment *= TD_LN_2;
+    if (whole)
+        return td_crew_totals(totals);
+    totals.mass = td_crew_sum(totals.mass);
     return totals;
 }
 
-#if TD_PARTS > 1 /* see cuda/weigh.cuh */
-TD_INLINE double td_weigh_densely(td_row *row, uint32_t *queued, td_range range, td_scale scale,
-                                  bool moment);
-#else
-#define td_weigh_densely(row, queued, range, scale, moment) 0.0
-#endif
-
 /* For a range that reaches up to the best token. */
 TD_NOINLINE double td_rough_mass(td_row *row, td_range range, td_scale scale) {
-    uint32_t queued = td_queue_reaching(row, range.lo);
-    double dense = td_weigh_densely(row, &queued, range, scale, false);
-    return dense + td_add_up_roughly(row, queued, range, scale, false).mass;
-}
-
-TD_NOINLINE double td_rough_moment(td_row *row, td_range range, td_scale scale) {
-    uint32_t queued = td_queue_reaching(row, range.lo);
-    double dense = td_weigh_densely(row, &queued, range, scale, true);
-    return dense * TD_LN_2 + td_add_up_roughly(row, queued, range, scale, true).moment;
+    return td_add_up_roughly(row, td_queue_reaching(row, range.lo), range, scale, false).mass;
 }
 
 TD_NOINLINE td_totals td_rough_totals(td_row *row, td_range range, td_scale scale) {
@@ -155,14 +132,14 @@ TD_INLINE float td_my_sum(td_long_sum sum) {
  * 63 tokens of that value. One whose max is below it has nothing. The total may be infinite, if
  * probabilities overflow float32. */
 TD_INLINE td_estimate td_estimate_above(const td_row *row, td_scale scale, float value) {
-    const td_summary summary = row->summary;
+    const float *maxima = row->scratch.max, *masses = row->scratch.mass;
     const td_vec at = td_vec_splat(value);
     const td_vec above = td_vec_splat(td_rank_value(td_rank_floor(value) + TD_ONE_VALUE));
     const float others = (TD_GROUP - 1) * td_rough_weight(scale, value);
     td_long_sum total = {td_vec_splat(0), 0}, least = total, most = total;
     uint32_t terms = 0;
     TD_EACH_GROUP (g, row) {
-        td_vec max = td_vec_load(summary.max + g), mass = td_vec_load(summary.mass + g);
+        td_vec max = td_vec_load(maxima + g), mass = td_vec_load(masses + g);
         td_vec best = td_rough_weights(scale, max);
         if (scale.logits)
             mass *= best;
@@ -173,7 +150,7 @@ TD_INLINE td_estimate td_estimate_above(const td_row *row, td_scale scale, float
         td_add_to(&most, terms++, td_vec_if_reach(max, at, mass));
     }
     float sums[] = {td_my_sum(total), td_my_sum(least), td_my_sum(most)};
-    td_team_sums(sums, 3);
+    td_crew_sums(sums);
     td_estimate estimate = {sums[0], sums[1], sums[2]};
     estimate.least -= estimate.most * TD_ROUGH; /* the subtraction keeps the masses' error */
     return estimate;

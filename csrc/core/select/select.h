@@ -1,86 +1,27 @@
-/* The kept set, and finding a place in it: the m-th token, or the one that completes a mass. */
+/* Finding and listing the first m tokens of the kept set. */
 #ifndef TD_CORE_SELECT_SELECT_H
 #define TD_CORE_SELECT_SELECT_H
 
 #include "core/row/team.h"
 #include "core/row/weight.h"
+#include "core/select/depths.h"
+#include "core/select/kept.h"
 #include "core/select/list.h"
 #include "core/select/narrow.h"
 #include "core/select/sort.h"
 
-/* The candidates whose ranks lie in a range. The shortlist holds, sorted, those that reach
- * `listed_to`. */
-typedef struct td_kept {
-    td_range range;
-    td_rank listed_to;
-    uint32_t listed;
-    float max;
-} td_kept;
-
-TD_INLINE td_kept td_unlisted(td_kept kept) {
-    kept.listed_to = INT64_MAX;
-    kept.listed = 0;
-    return kept;
-}
-
-/* The lowest rank of a candidate. */
-TD_INLINE td_rank td_least_rank(const td_row *row) {
-    return td_rank_floor(row->blank) + TD_ONE_VALUE;
-}
-
-TD_INLINE bool td_covers_row(const td_row *row, td_range range) {
-    return range.lo <= td_least_rank(row);
-}
-
-TD_INLINE td_kept td_candidates(const td_row *row, float max) {
-    td_kept kept = {{td_least_rank(row), td_ties_ceiling(td_rank_floor(max))}, INT64_MAX, 0, max};
-    return kept;
-}
-
-TD_INLINE bool td_is_listed(td_kept kept) {
-    return kept.listed_to <= kept.range.lo;
-}
-
-/* Drops the tokens that rank below `lo`. Each member's own, with no sync. */
-TD_INLINE td_kept td_cut(const td_row *row, td_kept kept, td_rank lo) {
-    kept.range.lo = TD_MAX(kept.range.lo, lo);
-    if (lo > kept.listed_to) {
-        kept.listed = td_count_reaching(row, kept.listed, lo);
-        kept.listed_to = lo;
-    }
-    return kept;
-}
-
 /* A rank that m of the queued groups, or of the ranks in the list, reach, and at most `most`;
  * range.lo if there are too few. */
-TD_NOINLINE td_rank td_floor_among(td_row *row, td_source source, uint32_t n, td_range range,
+TD_NOINLINE td_rank td_floor_among(td_row *row, td_tallied_from source, uint32_t n, td_range range,
                                    uint32_t m, uint64_t most) {
     const td_scale unused = {0, 0, 0, 0, 0, false};
-    td_bracket bracket = td_open_bracket(range, n);
+    td_bracket bracket = td_open_bracket(range, source == TD_FROM_LIST ? n : td_crew_count(n));
     while (td_is_wide(bracket, (double)most - bracket.above)) {
         bracket = td_narrow(row, source, n, bracket, m, unused);
         if (bracket.above + bracket.inside < m)
             return range.lo;
     }
     return bracket.range.lo;
-}
-
-/* Raises range->lo as far as the summary shows that m tokens still reach it, and queues the
- * groups that may hold them. Overwrites the shortlist. */
-TD_INLINE uint32_t td_queue_best(td_row *row, td_range *range, uint32_t m) {
-    if (m == 1) {
-        range->lo = TD_MAX(range->lo, td_ties_floor(range->hi));
-    } else if (m <= TD_FEW_BEST && (m <= row->groups || td_members() == 1)) {
-        td_rank floor = td_rank_floor(td_partition_floor(row, m));
-        range->lo = TD_MAX(range->lo, floor);
-    }
-    uint32_t queued = td_queue_reaching(row, range->lo);
-    if (queued > 3 * (uint64_t)m + 8 || (m > TD_SORT_BY_COUNTING && queued > (uint64_t)m + m / 8)) {
-        range->lo = td_floor_among(row, TD_FROM_SUMMARY, queued, *range, m, m + m / 32 + 8);
-        if (td_members() > 1) /* members that share a warp would wait for one another's groups */
-            queued = td_queue_reaching(row, range->lo);
-    }
-    return queued;
 }
 
 /* The rank of the m-th token in a range, or range.lo. It takes a few passes, whatever the row. */
@@ -103,91 +44,128 @@ TD_NOINLINE td_rank td_select_in_row(td_row *row, td_range range, uint32_t m) {
     return td_floor_among(row, TD_FROM_LIST, TD_MIN(n, row->list_size), bracket.range, m, 0);
 }
 
-/* For a range that overflows the shortlist: raises range->lo to its m-th token, and regathers. */
-TD_NOINLINE uint32_t td_gather_fewer(td_row *row, td_range *range, uint32_t m) {
-    range->lo = td_select_in_row(row, *range, m);
-    uint32_t n = td_gather_range(row, *range, td_unsorted(row), row->list_size);
-    return TD_MIN(n, row->list_size); /* more only if an id is listed many times */
+/* Where many groups share their best value, the first few of them may hold the m tokens that rank
+ * first. This is the rank of that value in the last of those. */
+TD_INLINE td_rank td_floor_among_ties(const td_row *row, uint32_t queued, uint32_t m) {
+    float least = INFINITY;
+    TD_SHARE (i, queued)
+        least = TD_MIN(least, row->scratch.max[row->scratch.queue[i]]);
+    const uint32_t groups = TD_MIN(m / (TD_GROUP / 2) + 2, row->groups);
+    const uint32_t slot =
+        row->flip == TD_LOWEST_ID_FIRST ? groups * TD_GROUP - 1 : (row->groups - groups) * TD_GROUP;
+    return td_rank_of(-td_crew_max_float(-least), row->first_id + slot, row->flip);
 }
 
-/* Lists the best m that are kept, or all if there are fewer. m is at most row->list_size. */
-TD_INLINE td_kept td_list_best(td_row *row, td_kept kept, uint32_t m) {
-    if (kept.listed >= m || td_is_listed(kept))
-        return kept;
-    td_range range = kept.range;
-    td_team_sync(); /* members may still be searching the old list */
-    uint32_t queued = td_queue_best(row, &range, m);
-    uint32_t n = td_gather(row, queued, range, td_unsorted(row), row->list_size);
-    if (n > row->list_size) {
-        td_range fewer = range; /* a copy, which lets `range` stay in registers */
-        n = td_gather_fewer(row, &fewer, m);
-        range = fewer;
+/* Why a range cannot just be gathered. */
+typedef enum td_surplus { TD_MANY_TOKENS, TD_MANY_GROUPS, TD_MANY_TIES } td_surplus;
+
+typedef struct td_gathered {
+    td_rank lo;
+    uint32_t count;
+} td_gathered;
+
+/* Gathers the best m of a range whose groups are queued, and few more, by ever surer ways. */
+TD_NOINLINE td_gathered td_gather_fewer(td_row *row, uint32_t queued, td_range range, uint32_t m,
+                                        td_surplus surplus) {
+    const uint32_t room = row->list_size;
+    td_gathered got = {range.lo, UINT32_MAX};
+    if (surplus == TD_MANY_TIES && !TD_ON(row, IDS)) {
+        const td_rank tied = td_floor_among_ties(row, queued, m);
+        const td_range first = {got.lo = TD_MAX(range.lo, tied), range.hi};
+        got.count = td_gather_queued(row, queued, first, td_unsorted(row), room);
+        got.count = got.count < m ? UINT32_MAX : got.count;
     }
-    td_sort(row, n);
-    kept.listed = n;
-    kept.listed_to = range.lo;
+    if (got.count > room && surplus != TD_MANY_TOKENS) {
+        got.lo = range.lo = td_floor_among(row, TD_FROM_SUMMARY, queued, range, m, m + m / 32 + 8);
+        /* Members that share a warp would wait for one another's groups. */
+        queued = TD_SOLO ? queued : td_queue_reaching(row, range.lo);
+        got.count = td_gather_queued(row, queued, range, td_unsorted(row), room);
+    }
+    if (got.count > room && (got.lo = td_floor_of_tokens(row, range, m)) > range.lo) {
+        range.lo = got.lo;
+        got.count = td_gather_range(row, range, td_unsorted(row), room);
+    }
+    if (got.count > room) {
+        got.lo = range.lo = td_select_in_row(row, range, m);
+        got.count = td_gather_range(row, range, td_unsorted(row), room);
+    }
+    got.count = TD_MIN(got.count, room); /* more only if an id is listed many times */
+    return got;
+}
+
+/* Lists the best m that are kept, or all if there are fewer, given td_find_floor's answer. m is at
+ * most row->list_size. */
+TD_INLINE td_kept td_list_from(td_row *row, td_kept kept, uint32_t m, td_floor floor) {
+    td_range range = kept.range;
+    const bool few_groups = m > row->groups - row->groups / 4;
+    if (floor.found)
+        range.lo = TD_MAX(range.lo, td_rank_floor(floor.value));
+    else if (few_groups && row->count > m + m / 2 + TD_SORT_BY_COUNTING)
+        range.lo = td_floor_of_tokens(row, range, m);
+    const uint32_t queued = td_queue_anyhow(row, row->scratch.max, td_rank_value(range.lo));
+    const uint32_t groups = td_teams() > 1 && floor.found ? floor.sets : td_crew_count(queued);
+    const td_surplus surplus = floor.found ? (groups > 3 * m + 8 ? TD_MANY_TIES : TD_MANY_TOKENS)
+                               : !few_groups && groups > m + m / 8 ? TD_MANY_GROUPS
+                                                                   : TD_MANY_TOKENS;
+    td_gathered got = {range.lo, UINT32_MAX};
+    if (surplus == TD_MANY_TOKENS)
+        got.count = td_gather(row, queued, range, td_unsorted(row), row->list_size);
+    if (got.count > row->list_size)
+        got = td_gather_fewer(row, queued, range, m, surplus);
+    td_sort(row, got.count);
+    kept.listed = got.count;
+    kept.listed_to = got.lo;
     return kept;
 }
 
-TD_NOINLINE td_kept td_list_more(td_row *row, td_kept kept, uint32_t m) {
-    return td_list_best(row, kept, m);
+/* The same, unless they are listed already. */
+TD_NOINLINE td_kept td_list_best(td_row *row, td_kept kept, uint32_t m) {
+    if (kept.listed >= m || td_is_listed(kept))
+        return kept;
+    td_team_sync(); /* members may still be searching the old list */
+    return td_list_from(row, kept, m, td_find_floor(row, m, kept.max));
 }
 
-/* Lists all that are kept, if there are at most `most`. */
-TD_NOINLINE td_kept td_try_listing(td_row *row, td_kept kept, uint32_t most) {
-    if (td_is_listed(kept))
+/* Lists those of the kept that reach `lo`, if there are at most `most`. */
+TD_NOINLINE td_kept td_try_listing_to(td_row *row, td_kept kept, td_rank lo, uint32_t most) {
+    const td_range range = {TD_MAX(kept.range.lo, lo), kept.range.hi};
+    if (kept.listed_to <= range.lo)
         return kept;
-    uint32_t queued = td_queue_reaching(row, kept.range.lo);
-    if (queued > most)
+    const uint32_t queued = td_queue_reaching(row, range.lo);
+    /* For several teams, the gather finds that out as soon as a sum would. */
+    if (td_teams() == 1 && queued > most)
         return kept;
-    uint32_t n = td_gather(row, queued, kept.range, td_unsorted(row), most);
+    const uint32_t n = td_gather_queued(row, queued, range, td_unsorted(row), most);
     if (n <= most) {
         td_sort(row, n);
         kept.listed = n;
-        kept.listed_to = kept.range.lo;
+        kept.listed_to = range.lo;
     }
     return kept;
+}
+
+TD_INLINE td_kept td_try_listing(td_row *row, td_kept kept, uint32_t most) {
+    return td_try_listing_to(row, kept, kept.range.lo, most);
 }
 
 /* For an m past the shortlist's size. Overwrites the shortlist. */
 TD_NOINLINE td_rank td_select_far(td_row *row, td_range range, uint32_t m) {
     if (m <= row->groups)
-        td_queue_best(row, &range, m);
+        range.lo = td_floor_among(row, TD_FROM_SUMMARY, td_queue_reaching(row, range.lo), range, m,
+                                  m + m / 32 + 8);
     return td_select_in_row(row, range, m);
 }
 
-/* A rank that the first m of the kept reach, and no other. `hot` inlines the work. */
-TD_INLINE td_rank td_select(td_row *row, td_kept *kept, int64_t m, bool hot) {
+/* A rank that the first m of the kept reach, and no other. */
+TD_INLINE td_rank td_select(td_row *row, td_kept *kept, int64_t m) {
     if (m >= row->count || (td_is_listed(*kept) && m > kept->listed))
         return kept->range.lo;
     if (m > row->list_size) {
         *kept = td_unlisted(*kept);
         return td_select_far(row, kept->range, (uint32_t)m);
     }
-    *kept = hot ? td_list_best(row, *kept, (uint32_t)m) : td_list_more(row, *kept, (uint32_t)m);
+    *kept = td_list_best(row, *kept, (uint32_t)m);
     return m <= kept->listed ? td_list(row)[m - 1] : kept->range.lo;
-}
-
-/* The rank of the last token in a range with less than `share` of the range's weight before it.
- * Exact, and a few passes, whatever the row. Overwrites the shortlist. */
-TD_NOINLINE td_rank td_select_by_mass(td_row *row, td_range range, td_scale scale, double share) {
-    td_bracket bracket = td_open_bracket(range, row->count);
-    double target = -share; /* until the total is known */
-    uint32_t most = row->list_size;
-    while (td_is_wide(bracket, most)) {
-        uint32_t queued = td_queue_reaching(row, bracket.range.lo);
-        bracket = td_narrow(row, TD_MASS_FROM_QUEUE, queued, bracket, target, scale);
-        target = target < 0 ? share * bracket.total : target;
-    }
-    uint32_t n = td_gather_range(row, bracket.range, td_unsorted(row), most);
-    n = TD_MIN(n, most);
-    if (n == 0) /* only if the input changes during the call */
-        return range.lo;
-    td_sort(row, n);
-    td_sum_weights(row, scale, n);
-    target = target < 0 ? share * td_sums(row)[n - 1] : target - bracket.above;
-    uint32_t last = td_place_reaching(row, n, target);
-    return td_list(row)[TD_MIN(last, n - 1)];
 }
 
 #endif

@@ -1,4 +1,4 @@
-/* Sorting ranks, best first. */
+/* Sorting ranks, best first. Each team does so on its own. */
 #ifndef TD_CORE_SELECT_SORT_H
 #define TD_CORE_SELECT_SORT_H
 
@@ -26,11 +26,6 @@ TD_NOINLINE void td_sort_in_place(const td_row *row, td_rank *ranks, uint32_t n)
             td_team_sync();
         }
     }
-}
-
-/* The shortlist's second half, while it holds ranks that wait to be sorted. */
-TD_INLINE td_rank *td_unsorted(const td_row *row) {
-    return td_list(row) + row->list_size;
 }
 
 /* Buckets divide the ranks from `top` down evenly: by value for logits, since float32's steps crowd
@@ -68,7 +63,7 @@ TD_INLINE td_buckets td_make_buckets(const td_row *row, const td_rank *ranks, ui
 /* Deals the ranks into buckets, and places each by counting in its own. Overwrites the queue. */
 TD_NOINLINE void td_sort_by_buckets(const td_row *row, uint32_t n) {
     td_rank *list = td_list(row), *unsorted = td_unsorted(row);
-    uint32_t *ends = row->queue, mine = 0, fullest = 0;
+    uint32_t *ends = row->scratch.buckets, mine = 0, fullest = 0, total = 0;
     TD_SHARE (bucket, TD_BINS)
         ends[bucket] = 0;
     const td_buckets buckets = td_make_buckets(row, unsorted, n); /* which also syncs */
@@ -76,18 +71,19 @@ TD_NOINLINE void td_sort_by_buckets(const td_row *row, uint32_t n) {
         td_atomic_add(&ends[td_bucket_of(buckets, unsorted[i])], 1);
     td_team_sync();
     const td_stretch stretch = td_my_stretch(TD_BINS);
+    TD_ROLLED_IN_TEAMS
     for (uint32_t bucket = stretch.start; bucket < stretch.end; bucket++) {
         mine += ends[bucket];
         fullest = TD_MAX(fullest, ends[bucket]);
     }
-    double total = 0;
-    uint32_t start = (uint32_t)td_team_scan(mine, &total);
+    uint32_t start = td_team_count(mine, &total);
+    TD_ROLLED_IN_TEAMS
     for (uint32_t bucket = stretch.start; bucket < stretch.end; bucket++) {
         const uint32_t size = ends[bucket];
         ends[bucket] = start;
         start += size;
     }
-    const bool crowded = td_team_max(fullest) > 2 * TD_SORT_BY_COUNTING;
+    const bool crowded = td_team_any(fullest > 2 * TD_SORT_BY_COUNTING);
     TD_SHARE (i, n)
         list[td_atomic_add(&ends[td_bucket_of(buckets, unsorted[i])], 1)] = unsorted[i];
     td_team_sync();
@@ -119,8 +115,8 @@ TD_INLINE void td_sort(const td_row *row, uint32_t n) {
         td_sort_by_buckets(row, n);
         return;
     }
-#if TD_LANES > 1 /* vectors count for 16 ranks at once, with no sum across lanes */
-    if (!row->ids.data) {
+#if TD_SOLO && TD_LANES > 1 /* vectors count for 16 ranks at once, with no sum across lanes */
+    if (!TD_ON(row, IDS)) {
         for (size_t i = 0; i < n; i += 16) {
             int64_t before[16] = {0};
             for (size_t j = 0; j < n; j++) {
@@ -134,17 +130,19 @@ TD_INLINE void td_sort(const td_row *row, uint32_t n) {
         return;
     }
 #endif
+    TD_ROLLED_IN_TEAMS
     for (uint32_t i = td_member() / TD_PARTS; i < n; i += td_members() / TD_PARTS) {
         td_rank mine = from[i];
-        int64_t before = 0;
+        uint32_t before = 0;
         /* An id listed twice gives equal ranks, which must not share a place. */
-        if (row->ids.data) {
+        if (TD_ON(row, IDS)) {
+            TD_ROLLED_IN_TEAMS
             for (uint32_t j = td_member() % TD_PARTS; j < i; j += TD_PARTS)
                 before += from[j] == mine;
         }
         for (uint32_t j = td_member() % TD_PARTS; j < n; j += TD_PARTS)
             before += from[j] > mine;
-        before = (int)td_group_sum((float)before);
+        before = (uint32_t)td_group_sum((float)before);
         if (td_member() % TD_PARTS == 0)
             list[before] = mine;
     }

@@ -2,13 +2,12 @@
 #ifndef TD_CORE_SELECT_TOTALS_H
 #define TD_CORE_SELECT_TOTALS_H
 
-#include "core/edits/read.h"
 #include "core/row/span.h"
 #include "core/row/team.h"
 #include "core/row/weight.h"
+#include "core/select/kept.h"
 #include "core/select/list.h"
 #include "core/select/rough_totals.h"
-#include "core/select/select.h"
 #include "core/select/within.h"
 
 /* A span's values in a range, with the best value in place of the others, and a 1 for each. */
@@ -50,16 +49,13 @@ TD_NOINLINE td_totals td_exact_totals(td_row *row, td_range range, td_scale scal
         totals.mass += mass;
         totals.moment += moment;
     }
-    totals.mass = td_team_sum(totals.mass);
-    totals.moment = td_team_sum(totals.moment);
-    totals.count = td_team_sum(totals.count);
-    return totals;
+    return td_crew_totals(totals);
 }
 
 /* Exact if asked for, and if the set is listed. `masses_serve`: the summary's are at this scale's
  * temperature. */
-TD_INLINE double td_mass_of(td_row *row, td_kept kept, td_scale scale, bool exact,
-                            bool masses_serve) {
+TD_NOINLINE double td_mass_of(td_row *row, td_kept kept, td_scale scale, bool exact,
+                              bool masses_serve) {
     if (td_is_listed(kept) && kept.listed > 0) {
         td_sum_weights(row, scale, kept.listed);
         return td_sums(row)[kept.listed - 1];
@@ -76,11 +72,7 @@ TD_INLINE double td_mass_of(td_row *row, td_kept kept, td_scale scale, bool exac
 TD_NOINLINE td_totals td_mass_and_moment(td_row *row, td_kept kept, td_scale scale, bool exact) {
     if (exact && !td_is_listed(kept))
         return td_exact_totals(row, kept.range, scale);
-    if (td_is_listed(kept) || !row->weighed || !td_covers_row(row, kept.range))
-        return td_kept_totals(row, kept, scale);
-    td_totals totals = {td_mass_of(row, kept, scale, false, true), 0, 0};
-    totals.moment = td_rough_moment(row, kept.range, scale);
-    return totals;
+    return td_kept_totals(row, kept, scale);
 }
 
 /* The mean of ln w under the kept distribution, which is ln Z - H. */

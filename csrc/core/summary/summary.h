@@ -3,20 +3,20 @@
 #define TD_CORE_SUMMARY_SUMMARY_H
 
 #include "core/base/philox.h"
-#include "core/edits/read.h"
 #include "core/row/noise.h"
 #include "core/row/span.h"
 #include "core/row/team.h"
 
 /* How a row is summarised, in a form that a loop can hold in registers. */
 typedef struct td_summariser {
-    td_summary to;
+    float *max, *mass;
     float mass_scale;
     bool logits, weighed;
 } td_summariser;
 
-TD_INLINE td_summariser td_make_summariser(const td_row *row, td_summary to) {
-    td_summariser how = {to, row->mass_scale, row->logits, row->weighed};
+TD_INLINE td_summariser td_make_summariser(const td_row *row) {
+    td_summariser how = {row->scratch.max, row->scratch.mass, row->mass_scale, row->logits,
+                         row->weighed};
     return how;
 }
 
@@ -39,11 +39,11 @@ TD_INLINE void td_summarise_span(td_summariser how, uint32_t g, const float *spa
     bool stores = td_member() % TD_PARTS == 0;
     float max = td_group_max(td_span_max(span, how.logits));
     if (stores)
-        how.to.max[g] = max;
+        how.max[g] = max;
     if (how.weighed) {
         float mass = td_group_sum(td_span_mass(how, span, max));
         if (stores)
-            how.to.mass[g] = mass;
+            how.mass[g] = mass;
     }
 }
 
@@ -53,33 +53,16 @@ TD_INLINE void td_summarise_group(const td_row *row, td_summariser how, uint32_t
 }
 
 /* Groups `start` to `end` - 1 of any row, with no sync. Back ends have faster loops for most. */
-TD_NOINLINE void td_summarise(const td_row *row, td_summary to, uint32_t start, uint32_t end) {
-    td_summariser how = td_make_summariser(row, to);
+TD_NOINLINE void td_summarise(const td_row *row, uint32_t start, uint32_t end) {
+    td_summariser how = td_make_summariser(row);
+    TD_ROLLED_IN_TEAMS
     for (uint32_t g = start + td_member() / TD_PARTS; g < end; g += td_members() / TD_PARTS)
         td_summarise_group(row, how, g);
 }
 
-/* Those of groups `start` to `end` - 1 that such a loop can take: if it can load the input at all,
- * the whole ones, under no edit but masks. */
-TD_INLINE td_stretch td_streamable(const td_row *row, bool loadable, uint32_t start, uint32_t end) {
-    td_stretch whole = {TD_MAX(start, row->skew ? 1u : 0u),
-                        TD_MIN(end, (row->skew + row->count) / TD_GROUP)};
-    if (!loadable || row->ids.data || row->bias.data || whole.start >= whole.end)
-        whole.start = whole.end = end;
-    return whole;
-}
-
-TD_INLINE void td_summarise_rest(const td_row *row, td_summary to, td_stretch done, uint32_t start,
-                                 uint32_t end) {
-    if (start < done.start)
-        td_summarise(row, to, start, done.start);
-    if (done.end < end)
-        td_summarise(row, to, done.end, end);
-}
-
 /* Summarises again the groups whose entry in `values` reaches `floor`. */
 TD_NOINLINE void td_summarise_marked(td_row *row, const float *values, float floor) {
-    td_summariser how = td_make_summariser(row, row->summary);
+    td_summariser how = td_make_summariser(row);
     uint32_t queued = td_queue(row, values, floor);
     TD_EACH_QUEUED (g, row, queued)
         td_summarise_group(row, how, g);
@@ -88,19 +71,25 @@ TD_NOINLINE void td_summarise_marked(td_row *row, const float *values, float flo
 
 /* The row's best value: +inf if it has a bad one, and row->blank if it has no candidate. */
 TD_INLINE float td_row_max(const td_row *row) {
-    const float *max = row->summary.max;
+    const float *max = row->scratch.max;
     td_vec best = td_vec_splat(row->blank);
     TD_EACH_GROUP (g, row)
         best = td_vec_max(best, td_vec_load(max + g));
-    return td_team_max_float(td_vec_fold_max(best));
+    return td_crew_max_float(td_vec_fold_max(best));
 }
 
-/* Writes the earliest arrivals of groups `start` to `end` - 1, with no sync. */
-TD_INLINE void td_time_groups(const td_row *row, float *to, uint32_t draw, uint32_t start,
-                              uint32_t end) {
+TD_INLINE bool td_is_bad(const td_row *row, float max) {
+    return max > FLT_MAX || max <= row->blank;
+}
+
+/* Writes the groups' earliest arrivals, with no sync. */
+TD_INLINE void td_time_groups(const td_row *row, uint32_t draw) {
     const td_noise noise = td_race_noise(row, draw);
     const uint32_t first_group = row->first_id / TD_GROUP;
-    for (size_t g = start + td_member(); g < end; g += td_members())
+    float *to = row->scratch.bound;
+    TD_ROLLED_IN_TEAMS
+    for (size_t g = td_first_group(row) + td_member(), end = row->slice.end; g < end;
+         g += td_members())
         to[g] = td_earliest_in_group(noise, first_group + (uint32_t)g);
 }
 

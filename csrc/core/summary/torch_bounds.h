@@ -3,7 +3,6 @@
 #ifndef TD_CORE_SUMMARY_TORCH_BOUNDS_H
 #define TD_CORE_SUMMARY_TORCH_BOUNDS_H
 
-#include "core/plan/rules.h"
 #include "core/row/span.h"
 #include "core/row/team.h"
 #include "core/row/torch_noise.h"
@@ -11,17 +10,17 @@
 
 #define TD_LATEST_OF_TORCH 37 /* no arrival is later */
 
-TD_INLINE bool td_times_torch_groups(const td_plan *plan, const td_row *row) {
-    const td_settings *settings = &row->settings;
-    return plan->noise != TD_OWN_NOISE && !row->greedy && settings->top_k <= 0 &&
-           settings->top_p >= 1 && settings->min_p <= 0 && !td_research_is_on(settings) &&
-           !row->ids.data && !plan->remembered && !plan->bias_ids.length;
+TD_INLINE bool td_times_torch_groups(const td_row *row) {
+    const td_features served = TD_F(TORCH_NOISE) | TD_F(MIN_KEEP) | TD_ORDERS | TD_TIE_RULES |
+                               TD_MASKS | TD_PATCHES | TD_F(DENSE_BIAS) | TD_LOGPROBS | TD_SOURCES |
+                               TD_F(EXACT);
+    return TD_ON(row, TORCH_NOISE) && td_has_only(row, served);
 }
 
 /* No later than the arrival of any token in this member's span of group g. */
 TD_INLINE float td_earliest_in_span(const td_row *row, uint32_t g) {
     const uint32_t first_id = row->first_id;
-    if (row->noise == TD_TORCH_CUDA) {
+    if (row->plan->torch.source == TD_TORCH_CUDA) {
         const td_torch_row torch = row->torch;
         float earliest = INFINITY;
         for (int j = 0; j < TD_SPAN; j++) {
@@ -41,24 +40,25 @@ TD_INLINE float td_earliest_in_span(const td_row *row, uint32_t g) {
     return (float)least * 0x1p-21f;
 }
 
-/* For a stretch of groups that this team has summarised. Its best token leaves the far lighter ones
- * no chance. Ends with no sync. */
-TD_NOINLINE void td_time_torch_groups(const td_row *row, td_summary to, td_stretch groups) {
-    float max = row->blank;
-    td_team_sync(); /* the maxima are written */
-    for (uint32_t g = groups.start + td_member(); g < groups.end; g += td_members())
-        max = TD_MAX(max, to.max[g]);
-    max = td_team_max_float(max);
-    const td_scale scale = td_make_scale(row->logits, max, td_temperature(&row->settings));
+/* A team's own, for a slice that is summarised. Its best token leaves the far lighter ones no
+ * chance. */
+TD_NOINLINE void td_time_torch_groups(td_row *row) {
+    const float *maxima = row->scratch.max;
+    td_vec best = td_vec_splat(row->blank);
+    TD_EACH_GROUP (g, row)
+        best = td_vec_max(best, td_vec_load(maxima + g));
+    const td_scale scale = td_draw_scale(row, td_team_max_float(td_vec_fold_max(best)));
     const float hopeful =
         td_rank_value(td_weight_floor(scale, td_earliest_of_torch(row) / TD_LATEST_OF_TORCH));
-    for (uint32_t g = groups.start + td_member() / TD_PARTS; g < groups.end;
-         g += td_members() / TD_PARTS) {
-        const float mine = to.max[g] >= hopeful ? td_earliest_in_span(row, g) : INFINITY;
+    TD_EACH_SLICED (g, row) {
+        const float mine = maxima[g] >= hopeful ? td_earliest_in_span(row, g) : INFINITY;
         const float earliest = -td_group_max(-mine);
         if (td_member() % TD_PARTS == 0)
-            to.bound[g] = earliest;
+            row->scratch.bound[g] = earliest;
     }
+    if (td_leads())
+        row->timed = true;
+    td_team_sync();
 }
 
 #endif

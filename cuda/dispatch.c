@@ -1,0 +1,158 @@
+#include "dispatch.h"
+
+/* All of these were tuned on an H200, with the card of docs/speed.md. */
+#define TD_LEAST_THREADS 64
+#define TD_PORTABLE_CREW 8
+#define TD_LEAST_SLICE 96 /* groups, in a slice that is worth its share of the exchanges */
+#define TD_SHORT_ROW 400  /* groups, in a row that one block reads sooner than a crew agrees */
+#define TD_NEAR_OF_TWO (104 * 1024) /* two blocks leave a cache for the loads in flight */
+
+TD_STATIC_ASSERT(sizeof(td_plan) / 16 <= UINT8_MAX, "the grid counts its vectors in a byte");
+TD_STATIC_ASSERT(sizeof(td_plan) + sizeof(td_grid) <= 4096, "they are a kernel's parameters");
+
+static bool is_aligned(const td_plan *plan, const void *data, const int64_t *row_stride,
+                       uint64_t bits, td_type type) {
+    bits |= (uintptr_t)data;
+    for (int axis = 0; axis < TD_ROW_AXES; axis++)
+        bits |= plan->rows[axis] > 1 ? (uint64_t)row_stride[axis] : 0;
+    return type == TD_INDEX || (bits & (td_type_size(type) - 1)) == 0;
+}
+
+static bool is_adjacent(const td_array *array) {
+    return array->length <= 1 || array->item_stride == td_type_size(array->type);
+}
+
+static bool is_scattered(const td_plan *plan) {
+    bool regular = td_gpu_packs(0, plan->input.type) && is_adjacent(&plan->input) &&
+                   is_adjacent(&plan->bitmask);
+    for (uint32_t rest = plan->present; rest; rest &= rest - 1) {
+        const td_array *array = &plan->arrays[__builtin_ctz(rest)];
+        regular &= is_aligned(plan, array->data, array->row_stride,
+                              array->length > 1 ? array->item_stride : 0, array->type);
+    }
+    for (const td_row_setting *each = plan->per_row; each < plan->per_row + plan->row_settings;
+         each++)
+        regular &= is_aligned(plan, each->data, each->row_stride, 0, (td_type)each->type);
+    return !regular;
+}
+
+static void add_features(td_plan *plan, td_features features) {
+    plan->features |= features;
+    plan->fixed |= features;
+    plan->facts.features |= features;
+}
+
+static uint32_t groups_of(const td_plan *plan) {
+    return td_count_groups(plan->vocab_offset, (uint32_t)plan->input.length);
+}
+
+static uint32_t widest_crew(const td_device *device, const td_plan *plan) {
+    /* A list longer than the shortlist is sorted where it is written, by one team. */
+    if (plan->trial.forced & TD_FORCE_NO_CLUSTERS || plan->top_ids.length > plan->list_size)
+        return 1;
+    uint32_t crew = TD_WIDEST_CREW;
+    while (crew > 1 && !device->crews[crew])
+        crew--;
+    return crew;
+}
+
+/* Rows split while each block has a multiprocessor to itself, and still has work for its threads.
+ */
+static uint32_t choose_crew(const td_device *device, const td_plan *plan) {
+    const uint32_t groups = groups_of(plan), widest = widest_crew(device, plan);
+    if (plan->trial.crew)
+        return TD_MIN(plan->trial.crew, widest);
+    uint32_t crew = groups > TD_SHORT_ROW
+                        ? TD_MIN(TD_MIN(widest, TD_PORTABLE_CREW), groups / TD_LEAST_SLICE)
+                        : 1;
+    while (crew > 1 && device->crews[crew] < plan->row_count)
+        crew--;
+    return crew;
+}
+
+/* A power of two. A `roomy` block has a multiprocessor to itself. */
+static uint32_t choose_threads(const td_device *device, const td_launch *launch, bool roomy) {
+    const td_plan *plan = &launch->plan;
+    const uint32_t spans = groups_of(plan) / launch->crew * 4;
+    const uint32_t most = launch->kernel == TD_GENERAL ? TD_MOST_THREADS : TD_LEAN_THREADS;
+    const uint64_t room = (uint64_t)device->multiprocessors * most;
+    uint32_t threads = roomy && spans > most ? most : most / 2;
+    /* Where rows come in waves, smaller blocks hide one another's finishes better. */
+    while (!roomy && threads > TD_LEAST_THREADS && (uint64_t)plan->row_count * threads > room &&
+           spans <= 16 * threads)
+        threads /= 2;
+    while (threads < most && threads < plan->constants.top_k && plan->constants.top_k <= most)
+        threads *= 2;
+    threads = plan->trial.threads ? TD_MIN(plan->trial.threads, most) : threads;
+    while (threads < 32 * launch->crew)
+        threads *= 2;
+    return threads;
+}
+
+static td_kernel choose_kernel(const td_plan *plan) {
+    const uint32_t forced = plan->trial.forced;
+    const bool large_k = plan->fixed & TD_F(TOP_K) && plan->constants.top_k > TD_LEAN_THREADS;
+    if (forced & TD_FORCE_PAST_SERVE || !td_serves(TD_SERVE_SERVES, plan->features) || large_k)
+        return TD_GENERAL;
+    const bool plain =
+        plan->rows[0] == plan->row_count && td_serves(TD_PLAIN_SERVES, plan->features);
+    return plain && !(forced & TD_FORCE_PAST_PLAIN) ? TD_PLAIN : TD_SERVE;
+}
+
+static void choose_shape(const td_device *device, td_launch *launch) {
+    td_plan *plan = &launch->plan;
+    const uint32_t rows = plan->row_count;
+    uint32_t crew = choose_crew(device, plan);
+    const bool alone = rows <= device->crews[crew];
+    const size_t shared = TD_MIN(device->near_bytes, TD_NEAR_OF_TWO);
+    td_lay_out(plan, crew, alone ? device->near_bytes : shared, true);
+    /* Rather than keep scratch in far memory, a block takes a whole multiprocessor, and then less
+     * of the row. */
+    const uint32_t widest =
+        plan->trial.crew ? crew : TD_MIN(widest_crew(device, plan), TD_PORTABLE_CREW / 2);
+    for (uint32_t wider = crew; plan->layout.far_bytes && wider <= TD_MAX(widest, crew); wider++) {
+        td_lay_out(plan, wider, device->near_bytes, true);
+        crew = plan->layout.far_bytes ? crew : wider;
+    }
+    if (plan->layout.far_bytes)
+        td_lay_out(plan, crew, alone ? device->near_bytes : shared, true);
+    launch->crew = crew;
+    add_features(plan, plan->layout.far_bytes ? TD_F(FAR) : 0);
+    launch->kernel = choose_kernel(plan);
+    launch->threads = choose_threads(device, launch, alone || plan->layout.near_bytes > shared);
+
+    /* Where each block needs workspace, only as many are launched as run at once. */
+    const size_t far = plan->layout.far_bytes;
+    const uint32_t at_once =
+        TD_MAX(device->multiprocessors * (TD_MOST_THREADS / launch->threads) / crew, 1);
+    launch->crews = far ? TD_MIN(rows, at_once) : rows;
+    launch->workspace = far ? (size_t)launch->crews * crew * far + TD_FAR_ALIGNMENT : 0;
+    launch->settles_early = device->hopper && !(plan->trial.forced & TD_FORCE_NO_CLUSTERS);
+    launch->starts_early =
+        launch->settles_early && (uint64_t)rows * crew * 2 <= device->multiprocessors;
+}
+
+void td_dispatch(const td_device *device, td_launch *launch) {
+    td_plan *plan = &launch->plan;
+    const bool packed = !is_scattered(plan);
+    add_features(plan, packed ? 0 : TD_F(SCATTERED));
+    choose_shape(device, launch);
+    const size_t used = offsetof(td_plan, per_row) + plan->row_settings * sizeof(td_row_setting);
+    launch->grid = (td_grid){
+        .data = packed && plan->rows[0] == plan->row_count ? plan->input.data : NULL,
+        .row_stride = plan->input.row_stride[0],
+        .count = (uint32_t)TD_MIN(plan->constants.count, plan->input.length),
+        .slice_groups = plan->slice_groups,
+        .max_at = (uint32_t)plan->layout.offset[TD_PIECE(max)],
+        .mass_at = (uint32_t)plan->layout.offset[TD_PIECE(mass)],
+        .mass_scale = plan->facts.mass_scale,
+        .type = (uint8_t)plan->input.type,
+        .skew = (uint8_t)(plan->vocab_offset % TD_GROUP),
+        .kernel = (uint8_t)launch->kernel,
+        .plan_vectors = (uint8_t)((used + 15) / 16),
+        .logits = plan->logits,
+        .weighed = plan->facts.weighed,
+        .patches = (plan->features & TD_PATCHES) != 0,
+        .lets_next_start = launch->starts_early || td_verifies(plan),
+    };
+}

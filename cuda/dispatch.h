@@ -1,0 +1,76 @@
+/* Which kernel runs a call, and in what shape. It is plain C, and needs no GPU. */
+#ifndef TD_CUDA_DISPATCH_H
+#define TD_CUDA_DISPATCH_H
+
+#include "core/plan/plan.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define TD_MOST_THREADS 1024
+#define TD_LEAN_THREADS 512 /* at most, so that each can have 128 registers */
+#define TD_WIDEST_CREW 16
+#define TD_STATIC_NEAR 7168 /* bytes of shared memory that a kernel may have beside its scratch */
+#define TD_FAR_ALIGNMENT 256
+
+/* The kernels, leanest first, and what each serves. A call takes the first that can have it. */
+typedef enum td_kernel {
+    TD_PLAIN = TD_ROUTE_plain,
+    TD_SERVE = TD_ROUTE_serve,
+    TD_GENERAL = TD_ROUTE_general
+} td_kernel;
+
+#define TD_PLAIN_SERVES \
+    (TD_F(GREEDY) | TD_EVERYDAY_FILTERS | TD_ORDERS | TD_TIE_RULES | TD_F(REFUSED))
+#define TD_SERVE_SERVES \
+    (TD_PLAIN_SERVES | TD_F(ROW_SETTINGS) | TD_PATCHES | TD_MASKS | TD_LOGPROBS | TD_F(DRAFTS))
+
+/* Each is a translation unit of its own, so that the driver loads or compiles only those in use. */
+const void *td_plain_kernel(void);
+const void *td_serve_kernel(void);
+const void *td_general_kernel(void);
+const void *td_settle_kernel(void);
+
+typedef struct td_device {
+    uint32_t multiprocessors;
+    size_t near_bytes; /* of scratch, that one block can have */
+    bool hopper;       /* or later: it has clusters, and td_await_previous */
+    /* For each size of crew, how many run at once with a multiprocessor for each block. That is 0
+     * past 1 on a GPU without clusters. */
+    uint32_t crews[TD_WIDEST_CREW + 1];
+} td_device;
+
+/* What a kernel needs before it has read the plan. It fits one line of the constant cache. */
+typedef struct td_grid {
+    const char *data; /* of row 0; NULL unless rows are packed, and lie on one axis */
+    int64_t row_stride;
+    char *far; /* layout.far_bytes for each block; NULL if that is 0 */
+    uint32_t count, slice_groups;
+    uint32_t max_at, mass_at; /* this and the next line are for `plain` alone */
+    float mass_scale;
+    uint8_t type, skew, kernel, plan_vectors;
+    bool logits, weighed, patches, lets_next_start;
+} td_grid;
+
+typedef struct td_launch {
+    td_plan plan;
+    td_grid grid;
+    td_kernel kernel;
+    uint32_t crews, crew, threads; /* how many, the blocks of each, and the threads of each block */
+    bool starts_early, settles_early; /* the kernel, and the one that settles drafts */
+    size_t workspace;
+} td_launch;
+
+/* Whether the GPU's vector loads can read adjacent items of this type from this address on. */
+TD_HOST_DEVICE bool td_gpu_packs(uint64_t address, td_type type) {
+    return type >= TD_FLOAT16 && type <= TD_FLOAT32 && (address & (td_type_size(type) - 1)) == 0;
+}
+
+/* For a launch whose plan is made and has rows. Fills in the rest, but for grid.far. */
+void td_dispatch(const td_device *device, td_launch *launch);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,23 @@
+/* The kernel for every call: the summary, and then the general finish. */
+#define TD_SERVED TD_EVERYTHING
+
+#include "kernels/steps.cuh"
+
+#include "core/finish.h"
+#include "core/plan/plan.h"
+
+static __global__ void __launch_bounds__(TD_MOST_THREADS)
+    td_general(const __grid_constant__ td_grid grid, const __grid_constant__ td_plan plan) {
+    td_copy_plan<1>(grid, plan, threadIdx.x, blockDim.x);
+    td_take_turn(grid);
+    /* Crews are fewer than rows only to save workspace. */
+    for (uint32_t number = td_cluster_number(); number < plan.row_count;
+         number += td_cluster_count()) {
+        td_summarise_row(grid, number);
+        td_finish(&td_my_row);
+    }
+}
+
+const void *td_general_kernel(void) {
+    return (const void *)td_general;
+}

@@ -1,0 +1,46 @@
+/* The kernel for calls whose settings the host knows, with no edit and no report. All warps but
+ * one stream at once, as the host says, while that one opens the row. */
+#define TD_SERVED TD_PLAIN_SERVES
+
+#include "kernels/lean.cuh"
+
+#include "kernels/quick.cuh"
+
+#include "core/row/team.h"
+#include "core/summary/summary.h"
+
+static __global__ void __launch_bounds__(TD_LEAN_THREADS)
+    td_plain(const __grid_constant__ td_grid grid, const __grid_constant__ td_plan plan) {
+    if (td_is_warp_from_last(0))
+        td_copy_plan<5>(grid, plan, td_lane(), TD_WARP);
+    td_take_turn(grid);
+    const uint32_t number = td_cluster_number(), start = td_team() * grid.slice_groups;
+    const td_source source = td_source_of(grid.data + number * grid.row_stride, (td_type)grid.type,
+                                          grid.count, grid.skew);
+    if (source.ragged) {
+        td_prefetch_slice(grid, number);
+        td_copy_ends(source, grid.count, grid.skew, grid.logits);
+        __syncthreads();
+    }
+    if (!td_is_warp_from_last(0)) {
+        const td_stretch slice = {start,
+                                  TD_MAX(start, TD_MIN(start + grid.slice_groups,
+                                                       td_count_groups(grid.skew, grid.count)))};
+        const td_summariser how = {(float *)(td_near + grid.max_at) - start,
+                                   (float *)(td_near + grid.mass_at) - start, grid.mass_scale,
+                                   grid.logits, grid.weighed};
+        td_stream(&td_my_row, {source, slice, how, blockDim.x - TD_WARP});
+    } else {
+        __syncwarp(); /* the plan is there */
+        td_read_settings(grid, number);
+        td_find_memory(grid, number);
+        if (td_lane() == 0)
+            td_my_source = source;
+    }
+    __syncthreads();
+    td_finish_quickly();
+}
+
+const void *td_plain_kernel(void) {
+    return (const void *)td_plain;
+}

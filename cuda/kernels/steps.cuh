@@ -1,0 +1,156 @@
+/* The steps that the kernels are made of. A crew takes a row: each team opens it, patches and
+ * summarises its own slice, and all finish it together.
+ * The caller owns input, workspace and stream. */
+#ifndef TD_CUDA_KERNELS_STEPS_CUH
+#define TD_CUDA_KERNELS_STEPS_CUH
+
+#include "dispatch.h"
+#include "team/floor.cuh"
+#include "team/lists.cuh"
+#include "team/patch.cuh"
+#include "team/read.cuh"
+#include "team/stream.cuh"
+#include "team/team.cuh"
+
+#include "core/row/open.h"
+#include "core/summary/summary.h"
+
+extern __shared__ __align__(16) char td_near[];
+
+/* Functions that are not inlined reach the plan by its address, and a kernel's parameters are slow
+ * to read that way. */
+static __shared__ td_plan td_my_plan;
+static __shared__ td_row td_my_row;
+
+/* The last warps have the least to stream. */
+TD_INLINE bool td_is_warp_from_last(uint32_t back) {
+    return td_warp() == td_warps() - 1 - back;
+}
+
+/* For `threads` threads, of which this is number `first`, with no sync after. */
+template <uint32_t rounds>
+TD_INLINE void td_copy_plan(const td_grid &grid, const td_plan &plan, uint32_t first,
+                            uint32_t threads) {
+    const uint4 *from = (const uint4 *)td_as_global(&plan);
+    TD_ROLLED
+    for (uint32_t start = first; start < grid.plan_vectors; start += rounds * threads) {
+        uint4 vectors[rounds];
+        TD_UNROLL
+        for (uint32_t i = 0; i < rounds; i++)
+            vectors[i] = from[TD_MIN(start + i * threads, grid.plan_vectors - 1u)];
+        TD_UNROLL
+        for (uint32_t i = 0; i < rounds; i++) {
+            if (start + i * threads < grid.plan_vectors)
+                ((uint4 *)&td_my_plan)[start + i * threads] = vectors[i];
+        }
+    }
+    if (first == 0)
+        td_claims = td_pooled = 0;
+}
+
+/* What comes before this must touch no memory that an earlier kernel may be using. */
+TD_INLINE void td_take_turn(const td_grid &grid) {
+    td_await_previous();
+    if (grid.lets_next_start)
+        td_let_next_start();
+}
+
+/* The two halves of opening a row. Each is for one warp, with no sync after. */
+
+TD_INLINE void td_find_memory(const td_grid &grid, uint32_t number) {
+    const td_plan *plan = &td_my_plan;
+    uint32_t index[TD_ROW_AXES];
+    td_row_index(plan, number, index);
+    if (td_lane() < TD_ARRAY_COUNT)
+        td_find_array(plan, index, &td_my_row, td_lane());
+    if (td_lane() < TD_PIECE_COUNT)
+        td_attach_piece(plan, &td_my_row, td_lane(), td_near,
+                        TD_SERVED & TD_F(FAR) ? grid.far + blockIdx.x * plan->layout.far_bytes
+                                              : td_near);
+}
+
+TD_INLINE void td_read_settings(const td_grid &grid, uint32_t number) {
+    const td_plan *plan = &td_my_plan;
+    td_row *row = &td_my_row;
+    uint32_t index[TD_ROW_AXES];
+    td_row_index(plan, number, index);
+    for (uint32_t i = td_lane(); i < TD_SETTING_COUNT; i += TD_WARP)
+        row->settings.all[i] = plan->constants.all[i];
+    if (td_lane() < sizeof(td_facts) / sizeof(uint64_t))
+        ((uint64_t *)&row->facts)[td_lane()] = ((const uint64_t *)&plan->facts)[td_lane()];
+    __syncwarp(); /* the row's own settings replace those */
+    td_features own = 0;
+    TD_ROLLED
+    for (uint32_t i = td_lane(); i < plan->row_settings; i += TD_WARP)
+        own |= td_take_row_setting(plan, index, row, i);
+    own = td_warp_or(own);
+    __syncwarp(); /* the settings are whole */
+    if (td_lane() == 0) {
+        td_open(plan, number, index, own, row);
+        if (plan->trial.counts && td_team() == 0)
+            td_count_one(&plan->trial.counts[grid.kernel]);
+    }
+}
+
+/* The start of this team's slice travels to the L2 cache while the row is opened and patched. */
+TD_INLINE void td_prefetch_slice(const td_grid &grid, uint32_t number) {
+    constexpr uint32_t line = 128;
+    const size_t size = td_type_size((td_type)grid.type),
+                 bytes = (size_t)grid.slice_groups * TD_GROUP * size;
+    const size_t at = td_team() * bytes + threadIdx.x * line;
+    if (grid.data && threadIdx.x * line < bytes && at < grid.count * size)
+        td_prefetch(grid.data + number * grid.row_stride + at);
+}
+
+/* What all warps can do for the patches before the row is open. */
+TD_INLINE void td_prepare_patches(const td_grid &grid, uint32_t number) {
+    constexpr uint32_t piece = TD_PIECE(touched), line = 128;
+    const td_plan &plan = td_my_plan;
+    char *home = TD_SERVED & TD_F(FAR) && plan.layout.far >> piece & 1
+                     ? grid.far + blockIdx.x * plan.layout.far_bytes
+                     : td_near;
+    if (grid.data && threadIdx.x * (int64_t)line < plan.history.length * plan.history.item_stride)
+        td_prefetch((const char *)plan.history.data + number * plan.history.row_stride[0] +
+                    threadIdx.x * line);
+    TD_SHARE (i, (grid.slice_groups + 1) / 2)
+        ((uint4 *)(home + plan.layout.offset[piece]))[i] = {0, 0, 0, 0};
+}
+
+/* The general kernel has too few registers to hold the loop's values beside its own. */
+TD_NOINLINE void td_stream_apart(td_row *row) {
+    td_stream(row, {td_my_source, row->slice, td_make_summariser(row), blockDim.x});
+}
+
+/* Opens, patches and summarises a row of any kind, once the plan is copied. */
+TD_INLINE void td_summarise_row(const td_grid &grid, uint32_t number) {
+    td_row *row = &td_my_row;
+    __syncthreads(); /* the plan is there, and all are done with any earlier row */
+    if (td_is_warp_from_last(0))
+        td_read_settings(grid, number);
+    else if (td_is_warp_from_last(1))
+        td_find_memory(grid, number);
+    else
+        td_prefetch_slice(grid, number);
+    if (grid.patches)
+        td_prepare_patches(grid, number);
+    __syncthreads();
+    const td_source source = td_source_of(row->input.data, row->input.type, row->count, row->skew);
+    if (td_leads())
+        td_my_source = source;
+    if (source.ragged && td_is_streamed(row))
+        td_copy_ends(source, row->count, row->skew, row->logits);
+    __syncthreads();
+    if (td_has(row, TD_PATCHES) && row->count)
+        td_patch_row(row);
+    if (!td_is_streamed(row))
+        td_summarise(row, row->slice.start, row->slice.end);
+    else if (TD_SERVED == TD_EVERYTHING)
+        td_stream_apart(row);
+    else
+        td_stream(row, {source, row->slice, td_make_summariser(row), blockDim.x});
+    if (td_is_streamed(row))
+        td_note_route(&td_my_plan, TD_ROUTE_streamed);
+    __syncthreads();
+}
+
+#endif

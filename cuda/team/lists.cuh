@@ -1,0 +1,130 @@
+/* The lists that a team or a crew fills together: the queue, gathered ranks and histograms. */
+#ifndef TD_CUDA_TEAM_LISTS_CUH
+#define TD_CUDA_TEAM_LISTS_CUH
+
+#include "team/team.cuh"
+
+/* Both are 0 between uses. */
+static __shared__ uint32_t td_claims, td_pooled;
+
+TD_INLINE uint32_t td_claim(uint32_t *) {
+    return atomicAdd(&td_claims, 1);
+}
+
+/* Ends the claims, and returns how many this team made. */
+TD_INLINE uint32_t td_team_claimed(void) {
+    __syncthreads(); /* all have claimed */
+    const uint32_t claimed = td_claims;
+    __syncthreads(); /* all have read the count */
+    if (td_leads())
+        td_claims = 0;
+    __syncthreads(); /* the next claim finds 0 */
+    return claimed;
+}
+
+/* Warp i copies the ranks of team i, from places that no team writes meanwhile. */
+TD_INLINE uint32_t td_crew_pool(const uint32_t *, td_rank *ranks, uint32_t room) {
+    if (td_teams() == 1)
+        return td_team_claimed();
+    td_crew_sync(); /* all have claimed */
+    const uint32_t ours = td_claims;
+    if (td_warp() < td_teams() && td_warp() != td_team()) {
+        const td_rank *from = td_in_block(ranks, td_warp());
+        const uint32_t theirs = *td_in_block(&td_claims, td_warp());
+        uint32_t at = td_lane() == 0 && theirs ? atomicAdd(&td_pooled, theirs) : 0;
+        at = ours + __shfl_sync(TD_WHOLE_WARP, at, 0);
+        TD_ROLLED
+        for (uint32_t i = td_lane(); i < theirs && at + theirs <= room; i += TD_WARP)
+            ranks[at + i] = from[i];
+    }
+    td_crew_sync(); /* all have copied */
+    const uint32_t claimed = ours + td_pooled;
+    __syncthreads(); /* all have read the count */
+    if (td_leads())
+        td_claims = td_pooled = 0;
+    __syncthreads(); /* the next claim finds 0 */
+    return claimed;
+}
+
+/* Each team adds up one share of the numbers, which no other team reads or writes meanwhile, and
+ * then fetches the other shares. */
+template <uint32_t width> TD_NOINLINE void td_add_up_across(uint32_t *words, uint32_t n) {
+    const uint32_t share = (n + td_teams() - 1) / td_teams(), first = td_team() * share;
+    words = td_as_shared(words);
+    td_crew_sync(); /* all have counted */
+    TD_ROLLED
+    for (uint32_t i = first + threadIdx.x; i < TD_MIN(first + share, n); i += blockDim.x) {
+        uint64_t sums[width] = {};
+#pragma unroll 4
+        for (uint32_t team = 0; team < td_teams(); team++) {
+            for (uint32_t word = 0; word < width; word++)
+                sums[word] += td_in_block(words, team)[i * width + word];
+        }
+        uint64_t carry = 0;
+        for (uint32_t word = 0; word < width; word++, carry >>= 32)
+            words[i * width + word] = (uint32_t)(carry += sums[word]);
+    }
+    td_crew_sync(); /* the shares are whole */
+    TD_SHARE (word, n * width) {
+        const uint32_t team = word / (share * width);
+        if (team != td_team())
+            words[word] = td_in_block(words, team)[word];
+    }
+    td_crew_sync(); /* all have fetched */
+}
+
+TD_INLINE void td_crew_add_up(uint32_t *words, uint32_t n, uint32_t width) {
+    if (td_teams() == 1)
+        __syncthreads();
+    else if (width == 1)
+        td_add_up_across<1>(words, n);
+    else
+        td_add_up_across<3>(words, n);
+}
+
+/* Each warp takes a run of neighbouring groups, counts those that reach the floor, and then places
+ * them. */
+TD_INLINE uint32_t td_queue(const td_row *row, const float *values, float floor) {
+    const td_stretch slice = row->slice;
+    uint32_t *queue = row->scratch.queue, *slots = (uint32_t *)td_warp_slots, mine = 0;
+    const uint32_t run =
+        ((slice.end - slice.start + blockDim.x - 1) >> td_lowest_bit(blockDim.x)) * TD_WARP;
+    const uint32_t start = slice.start + td_warp() * run, end = TD_MIN(start + run, slice.end);
+    for (uint32_t g = start + td_lane(); g < end; g += TD_WARP)
+        mine += values[g] >= floor;
+    mine = td_warp_count(mine);
+    if (td_lane() == 0)
+        slots[td_warp()] = mine;
+    __syncthreads(); /* all have counted, and are done with the old queue */
+    const uint32_t theirs = td_lane() < td_warps() ? slots[td_lane()] : 0,
+                   total = td_warp_count(theirs);
+    uint32_t at = td_warp_count(td_lane() < td_warp() ? theirs : 0);
+    TD_ROLLED
+    for (uint32_t g = start + td_lane(), last = at + mine; at < last && g - td_lane() < end;
+         g += TD_WARP) {
+        const bool reaches = g < end && values[g] >= floor;
+        const uint32_t lanes = __ballot_sync(TD_WHOLE_WARP, reaches);
+        if (reaches)
+            queue[at + __popc(lanes & ((1u << td_lane()) - 1))] = g;
+        at += __popc(lanes);
+    }
+    __syncthreads(); /* the queue is whole */
+    return total;
+}
+
+template <typename Floor>
+TD_INLINE uint32_t td_queue_by(const td_row *row, const float *values, Floor floor_of) {
+    uint32_t *queue = row->scratch.queue;
+    TD_EACH_GROUP (g, row) {
+        if (values[g] >= floor_of(g))
+            queue[td_claim(NULL)] = g;
+    }
+    return td_team_claimed();
+}
+
+/* Every pass ends with a sync, so none is still using the old queue. */
+TD_INLINE uint32_t td_queue_anyhow(const td_row *row, const float *values, float floor) {
+    return td_queue_by(row, values, [floor](uint32_t) { return floor; });
+}
+
+#endif

@@ -1,0 +1,20 @@
+/* What the core needs to know of the GPU: see core/row/team.h. Each kernel adds TD_SERVED. */
+#ifndef TD_CUDA_TEAM_TRAITS_CUH
+#define TD_CUDA_TEAM_TRAITS_CUH
+
+#include "team/machine.cuh"
+
+#define TD_SOLO 0
+#define TD_PARTS 4
+#define TD_SPAN_IN_REGISTERS 1
+#define TD_PATCHES_FIRST 1
+#define TD_GUESSES_NUCLEUS 0
+
+#define td_member() threadIdx.x
+#define td_members() blockDim.x
+#define td_team() td_place_in_cluster()
+#define td_teams() td_cluster_size()
+
+typedef uint32_t td_bits;
+
+#endif
