@@ -1,0 +1,57 @@
+/* Takes the place of csrc/cpu/host.c, and sends each host call through the GPU's kernels. */
+#include <mutex>
+#include <vector>
+
+#include "grid.h"
+
+#include "dispatch.h"
+
+#include "core/plan/settle.h"
+
+/* An H200's. */
+static const td_device device = {132,
+                                 (227 << 10) - TD_STATIC_NEAR,
+                                 true,
+                                 {0, 132, 66, 39, 30, 22, 17, 15, 15, 9, 7, 7, 7, 7, 7, 7, 7}};
+
+static void run_grid(td_launch *launch) {
+    typedef void kernel(td_grid, td_plan);
+    const void *functions[] = {td_plain_kernel(), td_serve_kernel(), td_general_kernel()};
+    const td_plan &plan = launch->plan;
+    std::vector<char> workspace(launch->workspace, '\xcd');
+    launch->grid.far = workspace.data();
+    emulate_grid(launch->crews * launch->crew, launch->crew, launch->threads,
+                 plan.layout.near_bytes,
+                 [&] { ((kernel *)functions[launch->kernel])(launch->grid, plan); });
+    if (td_verifies(&plan))
+        emulate_grid((plan.row_count / plan.rows[0] + 31) / 32, 1, 32, 0,
+                     [&] { ((void (*)(td_plan))td_settle_kernel())(plan); });
+}
+
+td_status td_host_workspace(const td_call *call, size_t *bytes) {
+    td_plan plan;
+    *bytes = 0;
+    return td_make_plan(call, &plan);
+}
+
+td_status td_host_run(const td_call *call, void *, size_t) {
+    static std::mutex busy;
+    const std::lock_guard<std::mutex> lock(busy);
+    td_launch launch;
+    td_plan *plan = &launch.plan;
+    const td_status status = td_make_plan(call, plan);
+    if (status != TD_OK || plan->row_count == 0)
+        return status;
+    int32_t bad = 0;
+    plan->any_bad = &bad;
+    td_dispatch(&device, &launch);
+    run_grid(&launch);
+    for (uint32_t number = 0;
+         !bad && plan->advance == TD_ADVANCE_ALL_OR_NONE && number < plan->row_count;
+         number += td_verifies(plan) ? plan->rows[0] : 1) {
+        uint32_t index[TD_ROW_AXES];
+        td_row_index(plan, number, index);
+        td_advance_step(plan, index);
+    }
+    return bad ? TD_BAD_ROW : TD_OK;
+}
