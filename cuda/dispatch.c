@@ -5,7 +5,9 @@
 #define TD_PORTABLE_CREW 8
 #define TD_LEAST_SLICE 96 /* groups, in a slice that is worth its share of the exchanges */
 #define TD_SHORT_ROW 400  /* groups, in a row that one block reads sooner than a crew agrees */
-#define TD_NEAR_OF_TWO (104 * 1024) /* two blocks leave a cache for the loads in flight */
+#define TD_TWO_TURNS (TD_MOST_THREADS / 2) /* groups, that a block reads in those */
+#define TD_LONG_ROW 1024                   /* groups */
+#define TD_NEAR_OF_TWO (104 * 1024)        /* two blocks leave a cache for the loads in flight */
 
 TD_STATIC_ASSERT(sizeof(td_plan) / 16 <= UINT8_MAX, "the grid counts its vectors in a byte");
 TD_STATIC_ASSERT(sizeof(td_plan) + sizeof(td_grid) <= 4096, "they are a kernel's parameters");
@@ -62,9 +64,9 @@ static uint32_t choose_crew(const td_device *device, const td_plan *plan) {
     const uint32_t groups = groups_of(plan), widest = widest_crew(device, plan);
     if (plan->trial.crew)
         return TD_MIN(plan->trial.crew, widest);
-    uint32_t crew = groups > TD_SHORT_ROW
-                        ? TD_MIN(TD_MIN(widest, TD_PORTABLE_CREW), groups / TD_LEAST_SLICE)
-                        : 1;
+    const uint32_t wanted = TD_MAX(TD_MIN(TD_PORTABLE_CREW, groups / TD_LEAST_SLICE),
+                                   (groups + TD_TWO_TURNS - 1) / TD_TWO_TURNS);
+    uint32_t crew = groups > TD_SHORT_ROW ? TD_MIN(widest, wanted) : 1;
     while (crew > 1 && device->crews[crew] < plan->row_count)
         crew--;
     return crew;
@@ -74,14 +76,15 @@ static uint32_t choose_crew(const td_device *device, const td_plan *plan) {
 static uint32_t choose_threads(const td_device *device, const td_launch *launch, bool roomy) {
     const td_plan *plan = &launch->plan;
     const uint32_t spans = groups_of(plan) / launch->crew * 4;
-    const uint32_t most = launch->kernel == TD_GENERAL ? TD_MOST_THREADS : TD_LEAN_THREADS;
+    const uint32_t most = TD_MOST_THREADS;
     const uint64_t room = (uint64_t)device->multiprocessors * most;
     uint32_t threads = roomy && spans > most ? most : most / 2;
     /* Where rows come in waves, smaller blocks hide one another's finishes better. */
     while (!roomy && threads > TD_LEAST_THREADS && (uint64_t)plan->row_count * threads > room &&
            spans <= 16 * threads)
         threads /= 2;
-    while (threads < most && threads < plan->constants.top_k && plan->constants.top_k <= most)
+    while (launch->kernel != TD_GENERAL && threads < most && threads < plan->constants.top_k &&
+           plan->constants.top_k <= most)
         threads *= 2;
     threads = plan->trial.threads ? TD_MIN(plan->trial.threads, most) : threads;
     while (threads < 32 * launch->crew)
@@ -91,7 +94,7 @@ static uint32_t choose_threads(const td_device *device, const td_launch *launch,
 
 static td_kernel choose_kernel(const td_plan *plan) {
     const uint32_t forced = plan->trial.forced;
-    const bool large_k = plan->fixed & TD_F(TOP_K) && plan->constants.top_k > TD_LEAN_THREADS;
+    const bool large_k = plan->fixed & TD_F(TOP_K) && plan->constants.top_k > TD_MOST_THREADS;
     if (forced & TD_FORCE_PAST_SERVE || !td_serves(TD_SERVE_SERVES, plan->features) || large_k)
         return TD_GENERAL;
     const bool plain =
@@ -106,11 +109,13 @@ static void choose_shape(const td_device *device, td_launch *launch) {
     const bool alone = rows <= device->crews[crew];
     const size_t shared = TD_MIN(device->near_bytes, TD_NEAR_OF_TWO);
     td_lay_out(plan, crew, alone ? device->near_bytes : shared, true);
-    /* Rather than keep scratch in far memory, a block takes a whole multiprocessor, and then less
-     * of the row. */
+    /* Rather than leave a lean kernel, or keep much in far memory, a block takes a whole
+     * multiprocessor, and then less of the row. */
+    const bool spreads = choose_kernel(plan) != TD_GENERAL || plan->layout.far_bytes > shared / 2;
     const uint32_t widest =
         plan->trial.crew ? crew : TD_MIN(widest_crew(device, plan), TD_PORTABLE_CREW / 2);
-    for (uint32_t wider = crew; plan->layout.far_bytes && wider <= TD_MAX(widest, crew); wider++) {
+    for (uint32_t wider = crew; spreads && plan->layout.far_bytes && wider <= TD_MAX(widest, crew);
+         wider++) {
         td_lay_out(plan, wider, device->near_bytes, true);
         crew = plan->layout.far_bytes ? crew : wider;
     }
@@ -119,7 +124,11 @@ static void choose_shape(const td_device *device, td_launch *launch) {
     launch->crew = crew;
     add_features(plan, plan->layout.far_bytes ? TD_F(FAR) : 0);
     launch->kernel = choose_kernel(plan);
-    launch->threads = choose_threads(device, launch, alone || plan->layout.near_bytes > shared);
+    /* A batch waits for the row whose nucleus takes most passes, and one block makes them all. */
+    const bool waits_for_one = launch->kernel != TD_GENERAL && groups_of(plan) > TD_LONG_ROW &&
+                               plan->facts.weighed && rows <= 4 * device->multiprocessors;
+    launch->threads =
+        choose_threads(device, launch, alone || waits_for_one || plan->layout.near_bytes > shared);
 
     /* Where each block needs workspace, only as many are launched as run at once. */
     const size_t far = plan->layout.far_bytes;
@@ -153,6 +162,9 @@ void td_dispatch(const td_device *device, td_launch *launch) {
         .logits = plan->logits,
         .weighed = plan->facts.weighed,
         .patches = (plan->features & TD_PATCHES) != 0,
+        .times_early = !(plan->features & (TD_F(GREEDY) | TD_F(TOP_K))) &&
+                       launch->threads < TD_MOST_THREADS &&
+                       2 * (uint64_t)plan->row_count > 3 * device->multiprocessors,
         .lets_next_start = launch->starts_early || td_verifies(plan),
     };
 }

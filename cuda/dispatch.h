@@ -8,8 +8,7 @@
 extern "C" {
 #endif
 
-#define TD_MOST_THREADS 1024
-#define TD_LEAN_THREADS 512 /* at most, so that each can have 128 registers */
+#define TD_MOST_THREADS 512 /* so that each can have 128 registers */
 #define TD_WIDEST_CREW 16
 #define TD_STATIC_NEAR 7168 /* bytes of shared memory that a kernel may have beside its scratch */
 #define TD_FAR_ALIGNMENT 256
@@ -51,6 +50,8 @@ typedef struct td_grid {
     float mass_scale;
     uint8_t type, skew, kernel, plan_vectors;
     bool logits, weighed, patches, lets_next_start;
+    bool times_early; /* for `plain`: rows will race, and stream for longer than one warp times them
+                       */
 } td_grid;
 
 typedef struct td_launch {

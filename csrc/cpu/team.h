@@ -74,8 +74,8 @@ TD_INLINE uint32_t td_team_count(uint32_t mine, uint32_t *total) {
     return 0;
 }
 
-TD_INLINE uint32_t td_claim(uint32_t *claims) {
-    return (*claims)++;
+TD_INLINE uint32_t td_claim(uint32_t *claims, uint32_t n) {
+    return (*claims += n) - n;
 }
 
 TD_INLINE uint32_t td_crew_pool(const uint32_t *claims, td_rank *ranks, uint32_t room) {
@@ -154,6 +154,10 @@ TD_INLINE const float *td_read_span(const td_row *row, uint32_t g, float *buffer
                               buffer);
     td_read_edited(row, g, buffer);
     return buffer;
+}
+
+TD_INLINE void td_expect(const char *item) {
+    (void)item; /* the processor foresees that */
 }
 
 TD_INLINE const float *td_read_span_here(const td_row *row, uint32_t g, float *buffer) {

@@ -9,7 +9,6 @@
 #define TD_SOLO 1
 #define TD_PARTS 1
 #define TD_SPAN_IN_REGISTERS 0
-#define TD_PATCHES_FIRST 0
 #define TD_GUESSES_NUCLEUS 1
 
 #define td_member() 0u

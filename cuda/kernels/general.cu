@@ -1,9 +1,8 @@
-/* The kernel for every call: the summary, and then the general finish. */
+/* The kernel for every call: any layout, edit, filter and result. */
 #define TD_SERVED TD_EVERYTHING
 
-#include "kernels/steps.cuh"
+#include "kernels/quick.cuh"
 
-#include "core/finish.h"
 #include "core/plan/plan.h"
 
 static __global__ void __launch_bounds__(TD_MOST_THREADS)
@@ -14,7 +13,7 @@ static __global__ void __launch_bounds__(TD_MOST_THREADS)
     for (uint32_t number = td_cluster_number(); number < plan.row_count;
          number += td_cluster_count()) {
         td_summarise_row(grid, number);
-        td_finish(&td_my_row);
+        td_finish_quickly();
     }
 }
 

@@ -9,7 +9,16 @@
 #include "core/row/team.h"
 #include "core/summary/summary.h"
 
-static __global__ void __launch_bounds__(TD_LEAN_THREADS)
+/* For the warp that has just opened the row. */
+TD_INLINE void td_time_groups_alone(td_row *row) {
+    __syncwarp(); /* it is open */
+    td_time_groups_from(row, 0, td_lane(), TD_WARP);
+    __syncwarp(); /* all have read it */
+    if (td_lane() == 0)
+        row->timed = true;
+}
+
+static __global__ void __launch_bounds__(TD_MOST_THREADS)
     td_plain(const __grid_constant__ td_grid grid, const __grid_constant__ td_plan plan) {
     if (td_is_warp_from_last(0))
         td_copy_plan<5>(grid, plan, td_lane(), TD_WARP);
@@ -29,13 +38,15 @@ static __global__ void __launch_bounds__(TD_LEAN_THREADS)
         const td_summariser how = {(float *)(td_near + grid.max_at) - start,
                                    (float *)(td_near + grid.mass_at) - start, grid.mass_scale,
                                    grid.logits, grid.weighed};
-        td_stream(&td_my_row, {source, slice, how, blockDim.x - TD_WARP});
+        td_stream(&td_my_row, {source, slice, how, blockDim.x - TD_WARP}, 0);
     } else {
         __syncwarp(); /* the plan is there */
         td_read_settings(grid, number);
         td_find_memory(grid, number);
         if (td_lane() == 0)
             td_my_source = source;
+        if (grid.times_early)
+            td_time_groups_alone(&td_my_row);
     }
     __syncthreads();
     td_finish_quickly();

@@ -1,4 +1,4 @@
-/* The finish of the two lean kernels: a quick route, or failing that the general finish, compiled
+/* A kernel's finish: a quick route, or failing that the general finish, compiled
  * for the kernel's features alone and kept out of line. */
 #ifndef TD_CUDA_KERNELS_QUICK_CUH
 #define TD_CUDA_KERNELS_QUICK_CUH

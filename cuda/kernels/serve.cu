@@ -7,7 +7,7 @@
 
 #include "core/plan/plan.h"
 
-static __global__ void __launch_bounds__(TD_LEAN_THREADS)
+static __global__ void __launch_bounds__(TD_MOST_THREADS)
     td_serve(const __grid_constant__ td_grid grid, const __grid_constant__ td_plan plan) {
     td_copy_plan<1>(grid, plan, threadIdx.x, blockDim.x);
     td_take_turn(grid);

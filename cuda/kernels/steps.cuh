@@ -116,11 +116,6 @@ TD_INLINE void td_prepare_patches(const td_grid &grid, uint32_t number) {
         ((uint4 *)(home + plan.layout.offset[piece]))[i] = {0, 0, 0, 0};
 }
 
-/* The general kernel has too few registers to hold the loop's values beside its own. */
-TD_NOINLINE void td_stream_apart(td_row *row) {
-    td_stream(row, {td_my_source, row->slice, td_make_summariser(row), blockDim.x});
-}
-
 /* Opens, patches and summarises a row of any kind, once the plan is copied. */
 TD_INLINE void td_summarise_row(const td_grid &grid, uint32_t number) {
     td_row *row = &td_my_row;
@@ -137,17 +132,14 @@ TD_INLINE void td_summarise_row(const td_grid &grid, uint32_t number) {
     const td_source source = td_source_of(row->input.data, row->input.type, row->count, row->skew);
     if (td_leads())
         td_my_source = source;
-    if (source.ragged && td_is_streamed(row))
+    if (source.ragged && !TD_ON(row, SCATTERED)) /* raw logprobs may undo what stops streaming */
         td_copy_ends(source, row->count, row->skew, row->logits);
     __syncthreads();
-    if (td_has(row, TD_PATCHES) && row->count)
-        td_patch_row(row);
+    const uint32_t patches = td_has(row, TD_PATCHES) && row->count ? td_patch_row(row) : 0;
     if (!td_is_streamed(row))
         td_summarise(row, row->slice.start, row->slice.end);
-    else if (TD_SERVED == TD_EVERYTHING)
-        td_stream_apart(row);
     else
-        td_stream(row, {source, row->slice, td_make_summariser(row), blockDim.x});
+        td_stream(row, {source, row->slice, td_make_summariser(row), blockDim.x}, patches);
     if (td_is_streamed(row))
         td_note_route(&td_my_plan, TD_ROUTE_streamed);
     __syncthreads();

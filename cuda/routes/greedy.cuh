@@ -10,7 +10,8 @@
 #include "core/summary/summary.h"
 
 TD_INLINE bool td_is_quick_greedy(const td_row *row) {
-    return TD_ON(row, GREEDY) && td_has_only(row, TD_AROUND_A_ROUTE | TD_F(GREEDY) | TD_TIE_RULES);
+    return TD_ON(row, GREEDY) &&
+           td_has_only(row, TD_AROUND_A_ROUTE | TD_F(GREEDY) | TD_TIE_RULES | TD_F(TORCH_NOISE));
 }
 
 TD_INLINE bool td_quick_greedy(td_row *row, td_outcome *outcome) {

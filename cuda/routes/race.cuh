@@ -15,6 +15,7 @@
 #include "core/row/span.h"
 #include "core/row/weight.h"
 #include "core/select/kept.h"
+#include "core/select/list.h"
 #include "core/summary/summary.h"
 
 TD_INLINE bool td_is_quick_race(const td_row *row) {
@@ -70,10 +71,7 @@ TD_INLINE uint32_t td_gather_hopeful(td_row *row, td_scale scale, float floor, f
         float buffer[TD_SPAN];
         const float *span = td_read_span_here(row, g, buffer);
         const td_bits bits = td_reach(span, floor_of(g));
-        const uint32_t first_id = row->first_id + td_slot(g, 0), flip = row->flip;
-        uint32_t at = bits ? atomicAdd(&td_claims, __popc(bits)) : 0;
-        TD_EACH_BIT (j, at + __popc(bits) <= room ? bits : 0)
-            to[at++] = td_rank_of(td_pick(span, j), first_id + j, flip);
+        td_append_ranks(row, g, span, bits, NULL, to, room);
     }
     return td_team_claimed();
 }
@@ -101,7 +99,8 @@ TD_INLINE bool td_is_surely_inside(td_nucleus nucleus, td_rank rank, float total
 }
 
 TD_INLINE bool td_quick_race(td_row *row, td_outcome *outcome) {
-    td_time_groups(row, 0); /* each thread those that it reads back first */
+    if (!row->timed)
+        td_time_groups(row, 0); /* each thread those that it reads back first */
     const float fine = TD_ON(row, TEMPERATURE_LAST)
                            ? (float)TD_LOG2_E / td_temperature(&row->settings)
                            : row->mass_scale;

@@ -11,6 +11,7 @@
 #include "core/base/philox.h"
 #include "core/draw/race.h"
 #include "core/row/noise.h"
+#include "core/row/torch_noise.h"
 #include "core/select/kept.h"
 
 /* What every route serves: it reads spans through their edits, and leaves reports to td_report. */
@@ -43,7 +44,9 @@ TD_INLINE float td_rough_exponential(td_words words) {
 /* A token's arrival time in draw 0. With a rough weight, its score is well within TD_MARGIN. */
 TD_INLINE float td_rough_arrival(const td_row *row, td_rank rank) {
     const uint32_t id = td_rank_id(rank, row->flip);
-    const td_noise noise = td_row_noise(row, TD_KIND_RACE);
+    if (TD_ON(row, TORCH_NOISE))
+        return td_torch_arrival(row, id, INFINITY);
+    const td_noise noise = td_race_noise(row, 0);
     const td_words first = td_noise_words(noise, id / TD_GROUP, 0);
     const float wait = td_rough_exponential(td_noise_words(noise, id, 1));
     return fmaf(td_rough_exponential(first), 1.0f / TD_GROUP,

@@ -14,7 +14,8 @@
 #include "core/summary/summary.h"
 
 TD_INLINE bool td_is_quick_top_k(const td_row *row) {
-    const td_features served = TD_AROUND_A_ROUTE | TD_F(TOP_K) | TD_F(TOP_P) | TD_F(MIN_P);
+    const td_features served =
+        TD_AROUND_A_ROUTE | TD_F(TOP_K) | TD_F(TOP_P) | TD_F(MIN_P) | TD_F(TORCH_NOISE);
     return TD_ON(row, TOP_K) && td_has_only(row, served) && td_cuts_are_plain(row) &&
            row->settings.top_k <= TD_MIN(blockDim.x, row->list_size) &&
            !(TD_ON(row, JOINT) && TD_ON(row, TOP_P));

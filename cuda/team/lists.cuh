@@ -7,8 +7,8 @@
 /* Both are 0 between uses. */
 static __shared__ uint32_t td_claims, td_pooled;
 
-TD_INLINE uint32_t td_claim(uint32_t *) {
-    return atomicAdd(&td_claims, 1);
+TD_INLINE uint32_t td_claim(uint32_t *, uint32_t n) {
+    return atomicAdd(&td_claims, n);
 }
 
 /* Ends the claims, and returns how many this team made. */
@@ -115,9 +115,19 @@ TD_INLINE uint32_t td_queue(const td_row *row, const float *values, float floor)
 template <typename Floor>
 TD_INLINE uint32_t td_queue_by(const td_row *row, const float *values, Floor floor_of) {
     uint32_t *queue = row->scratch.queue;
-    TD_EACH_GROUP (g, row) {
-        if (values[g] >= floor_of(g))
-            queue[td_claim(NULL)] = g;
+    const uint32_t end = row->slice.end;
+    TD_ROLLED
+    for (uint32_t first = row->slice.start + threadIdx.x; first < end; first += 32 * blockDim.x) {
+        uint32_t bits = 0;
+        TD_ROLLED
+        for (uint32_t g = first, bit = 1; g < end && bit; g += 2 * blockDim.x, bit <<= 2) {
+            const uint32_t next = g + blockDim.x < end ? g + blockDim.x : g;
+            bits |= (values[g] >= floor_of(g) ? bit : 0) |
+                    (values[next] >= floor_of(next) && next != g ? 2 * bit : 0);
+        }
+        uint32_t at = bits ? td_claim(NULL, __popc(bits)) : 0;
+        TD_EACH_BIT (turn, bits)
+            queue[at++] = first + turn * blockDim.x;
     }
     return td_team_claimed();
 }

@@ -12,6 +12,10 @@ TD_INLINE bool td_packs(const char *data, td_type type) {
     return td_gpu_packs((uintptr_t)data, type);
 }
 
+TD_INLINE void td_expect(const char *item) {
+    td_prefetch(item);
+}
+
 /* A span as it lies in memory, for items of `size` bytes. Loading is apart from use, so that loads
  * can overlap. Most rows of an odd width are off the 16-byte grid, by `shift` bytes, and take one
  * more vector. */
@@ -129,7 +133,7 @@ TD_INLINE float td_pick(const float *span, int j) {
 }
 
 /* td_span_max of 16-bit logits, two at a time. */
-TD_INLINE float td_max_of_halves(const td_raw_span<2> &raw, td_type type) {
+template <int size> TD_INLINE float td_max_of_halves(const td_raw_span<size> &raw, td_type type) {
     uint32_t pair = raw.words[0];
     float low, high;
     if (type == TD_BFLOAT16) {

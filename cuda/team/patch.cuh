@@ -1,5 +1,4 @@
-/* Patches, before the summary. Beyond what the core builds, the team works out each patched token's
- * value, once. */
+/* Building the patches, before the summary. */
 #ifndef TD_CUDA_TEAM_PATCH_CUH
 #define TD_CUDA_TEAM_PATCH_CUH
 
@@ -12,38 +11,6 @@
 #include "core/row/span.h"
 
 #define TD_PATCHES_AT_ONCE 4 /* that a thread loads before it uses any */
-
-TD_INLINE uint32_t td_load_bits_at(const td_source &source, uint32_t slot) {
-    return source.type == TD_FLOAT32 ? __ldg((const uint32_t *)source.origin + slot)
-                                     : __ldg((const uint16_t *)source.origin + slot);
-}
-
-/* Turns the patches' slots into their values. */
-TD_INLINE void td_settle_patches(const td_row *row, uint32_t patches) {
-    const td_source source = td_my_source;
-    uint32_t *slots = row->scratch.slots;
-    TD_ROLLED
-    for (uint32_t first = threadIdx.x; first < patches; first += TD_PATCHES_AT_ONCE * blockDim.x) {
-        uint32_t bits[TD_PATCHES_AT_ONCE] = {};
-        TD_UNROLL
-        for (int i = 0; i < TD_PATCHES_AT_ONCE; i++) {
-            if (first + i * blockDim.x < patches)
-                bits[i] = td_load_bits_at(source, slots[first + i * blockDim.x]);
-        }
-        TD_ROLLED
-        for (uint32_t patch = first;
-             patch < TD_MIN(patches, first + TD_PATCHES_AT_ONCE * blockDim.x);
-             patch += blockDim.x) {
-            const float x = source.type == TD_FLOAT32 ? __uint_as_float(bits[0])
-                                                      : td_widen_half(bits[0], source.type);
-            slots[patch] = __float_as_uint(td_apply_patch(row, patch, x));
-            TD_UNROLL
-            for (int i = 1; i < TD_PATCHES_AT_ONCE; i++)
-                bits[i - 1] = bits[i];
-        }
-    }
-    __syncthreads();
-}
 
 /* The slots that a list of ids names in the slice. */
 struct td_named_slots {
@@ -107,35 +74,31 @@ TD_INLINE uint32_t td_build_patches_quickly(td_row *row) {
     };
     const td_named_slots history = named_by(row->history, remembered),
                          biased = named_by(row->bias_ids, row->plan->bias_ids.length);
-    uint32_t *touched = scratch->touched, *starts = scratch->starts, *marks = scratch->marks,
-             *slots = scratch->slots;
+    uint32_t *touched = scratch->touched, *starts = scratch->starts, *marks = scratch->marks;
 
     auto touch = [=](uint32_t slot, uint32_t) { atomicOr(&touched[slot / 32], 1u << slot % 32); };
     history.each(touch);
     biased.each(touch);
     __syncthreads(); /* all slots are touched */
+    uint32_t mine = 0;
+    TD_EACH_GROUP (g, row)
+        mine += td_count_ones(td_touched_in(scratch, g));
+    uint32_t next = mine ? td_claim(NULL, mine) : 0;
     TD_EACH_GROUP (g, row) {
-        const uint32_t ours = td_count_ones(td_touched_in(scratch, g));
-        const uint32_t before = ours ? atomicAdd(&td_claims, ours) : 0;
-        starts[g] = before;
+        starts[g] = next;
+        next += td_count_ones(td_touched_in(scratch, g));
     }
     __syncthreads(); /* all have claimed */
     const uint32_t patches = td_claims;
-    TD_SHARE (patch, patches) {
+    TD_SHARE (patch, patches)
         marks[patch] = 0;
-        slots[patch] = history.start;
-    }
     __syncthreads(); /* all have read the count */
     if (td_leads())
         td_claims = 0;
 
     /* An id is looked at anew, since another stream or thread may have changed it. */
     auto patch_of = [=](uint32_t slot) {
-        const uint32_t patch =
-            td_is_touched(scratch, slot) ? td_patch_at(scratch, slot) : TD_NO_SLOT;
-        if (patch != TD_NO_SLOT)
-            atomicExch(&slots[patch], slot);
-        return patch;
+        return td_is_touched(scratch, slot) ? td_patch_at(scratch, slot) : TD_NO_SLOT;
     };
     history.each([=](uint32_t slot, uint32_t position) {
         const uint32_t patch = patch_of(slot);
@@ -157,14 +120,14 @@ TD_NOINLINE uint32_t td_build_patches_apart(td_row *row) {
     return td_build_patches(row, false);
 }
 
-TD_INLINE void td_patch_row(td_row *row) {
+/* Returns how many patches the slice has. */
+TD_INLINE uint32_t td_patch_row(td_row *row) {
     uint32_t patches = td_can_patch_quickly(row) ? td_build_patches_quickly(row) : UINT32_MAX;
     if (patches == UINT32_MAX)
         patches = td_build_patches_apart(row);
     else
         td_note_route(row->plan, TD_ROUTE_quickly_patched);
-    if (td_is_streamed(row))
-        td_settle_patches(row, patches);
+    return patches;
 }
 
 #endif

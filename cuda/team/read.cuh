@@ -23,7 +23,7 @@ struct td_editor {
     const uint16_t *touched, *allowed; /* by span */
     uint32_t allowed_spans;            /* past which the bitmask bans all */
     const uint32_t *starts;
-    const float *values;
+    float *values;
 
     __device__ __forceinline__ bool any(void) const { return patches || bitmask || mask; }
 
@@ -32,15 +32,17 @@ struct td_editor {
         return !bitmask ? TD_WHOLE_SPAN : span < allowed_spans ? __ldg(allowed + span) : 0;
     }
 
+    /* The number of the first patch of a span that has some. */
+    __device__ __forceinline__ uint32_t first_patch(uint32_t span) const {
+        const uint64_t group = *(const uint64_t *)(touched + span / TD_PARTS * TD_PARTS);
+        const uint64_t before = (UINT64_C(1) << threadIdx.x % TD_PARTS * TD_SPAN) - 1;
+        return starts[span / TD_PARTS] + td_count_ones(group & before);
+    }
+
     __device__ __forceinline__ void edit(const td_row *row, uint32_t number, td_bits allowed,
                                          float *span) const {
-        const uint64_t group =
-            patches ? *(const uint64_t *)(touched + number / TD_PARTS * TD_PARTS) : 0;
-        const uint32_t skipped = threadIdx.x % TD_PARTS * TD_SPAN;
-        const td_bits mine = (uint16_t)(group >> skipped);
-        if (mine) {
-            const float *value = values + starts[number / TD_PARTS] +
-                                 td_count_ones(group & ((UINT64_C(1) << skipped) - 1));
+        if (const td_bits mine = patches ? touched[number] : 0) {
+            const float *value = values + first_patch(number);
             TD_EACH_SET (j, mine)
                 span[j] = *value++;
         }
@@ -48,6 +50,25 @@ struct td_editor {
             allowed &= td_allowed_by_mask(row, number / TD_PARTS);
         if (bitmask || mask)
             td_keep(allowed, span, -INFINITY, span);
+    }
+
+    /* In a span's first read: moves its patched tokens to `values`, and blanks them and the banned.
+     * A banned token's patch is made void. */
+    __device__ __forceinline__ void set_aside(const td_row *row, uint32_t number, td_bits allowed,
+                                              float *span) const {
+        const td_bits mine = patches ? touched[number] : 0;
+        if (mask)
+            allowed &= td_allowed_by_mask(row, number / TD_PARTS);
+        if (mine) {
+            uint32_t patch = first_patch(number);
+            TD_EACH_BIT (j, mine) {
+                const bool banned = !(allowed >> j & 1);
+                if (banned)
+                    row->scratch.marks[patch] = 0;
+                values[patch++] = banned ? -INFINITY : td_pick(span, j);
+            }
+        }
+        td_keep(allowed & ~mine, span, -INFINITY, span);
     }
 };
 
@@ -101,6 +122,8 @@ TD_NOINLINE td_span_by_value td_read_apart(const td_row *row, uint32_t g) {
 }
 
 TD_INLINE const float *td_read_span(const td_row *row, uint32_t g, float *buffer) {
+    if (TD_SERVED == TD_EVERYTHING) /* whose long passes this makes up to a tenth quicker */
+        return td_read_span_here(row, g, buffer);
     return td_unpack(td_read_apart(row, g), buffer);
 }
 

@@ -30,6 +30,14 @@ struct td_source {
             return td_ends[span >= head] + (span < head ? span : span - tail) * bytes;
         return origin - shift() + span * bytes;
     }
+
+    template <bool is_ragged, int size>
+    __device__ __forceinline__ void load(uint32_t span, td_raw_span<size> *raw) const {
+        if (is_ragged)
+            raw->load_loosely(find<size>(span), shift());
+        else
+            raw->load(origin + span * (size_t)(TD_SPAN * size));
+    }
 };
 
 TD_INLINE td_source td_source_of(const char *data, td_type type, uint32_t count, uint32_t skew) {
@@ -66,7 +74,7 @@ template <int size> TD_INLINE void td_load_from(const td_source &source, uint32_
     if (source.ragged)
         return td_load_loosely<size>(source.find<size>(span), source.shift(), source.type, to);
     td_raw_span<size> raw;
-    raw.load(source.origin + span * (size_t)(TD_SPAN * size));
+    source.load<false>(span, &raw);
     td_widen(raw, source.type, to);
 }
 

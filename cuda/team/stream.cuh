@@ -8,10 +8,11 @@
 #include "team/tally.cuh"
 #include "team/team.cuh"
 
+#include "core/edits/logit.h"
 #include "core/plan/rules.h"
 #include "core/summary/summary.h"
 
-#define TD_BYTES_AT_ONCE (TD_SERVED == TD_PLAIN_SERVES ? 128 : 64) /* tuned on an H100 */
+#define TD_BYTES_AT_ONCE 128 /* tuned on an H200 */
 
 /* What the loop needs, in a form that it can hold in registers. */
 struct td_feed {
@@ -52,110 +53,163 @@ TD_INLINE td_tallier td_start_tally(const td_row *row) {
             row->scratch.given_max};
 }
 
-/* `number` is the span's, or the slice's last where `real` is false. */
-template <int size>
-TD_INLINE void td_stream_span(const td_row *row, const td_feed &feed, const td_editor &editor,
-                              td_tallier *tallier, const td_raw_span<size> &raw, td_bits allowed,
-                              uint32_t number, bool real) {
-    const uint32_t g = number / TD_PARTS;
-    const bool edited = editor.any();
+/* The spans of a thread. One past the slice's end stands in as its last, and is not `real`. */
+struct td_turns {
+    uint32_t first, end, last;
+
+    __device__ __forceinline__ explicit td_turns(td_stretch slice)
+        : first(slice.start * TD_PARTS + threadIdx.x), end(slice.end * TD_PARTS),
+          last(end - TD_PARTS + threadIdx.x % TD_PARTS) {}
+
+    __device__ __forceinline__ bool warp_has(uint32_t at) const { return at - td_lane() < end; }
+};
+
+/* Stores a group's max and any mass, from those of its spans. */
+TD_INLINE void td_store_summary(td_summariser how, uint32_t number, bool real, float max,
+                                const float *span) {
     const bool stores = real && threadIdx.x % TD_PARTS == 0;
-    float span[TD_SPAN], max = 0;
-    if constexpr (size == 2 && TD_HAS_PAIRS) {
-        if (feed.how.logits && (!edited || tallier->before_edits))
-            max = td_max_of_halves(raw, feed.source.type);
-        if (feed.how.logits && !edited && !tallier->before_edits && !feed.how.weighed) {
-            max = td_quad_max(TD_WHOLE_WARP, max);
-            if (stores)
-                feed.how.max[g] = max;
-            return;
-        }
-    }
-    td_widen(raw, feed.source.type, span);
-    if ((size == 4 || !TD_HAS_PAIRS || !feed.how.logits) && (!edited || tallier->before_edits))
-        max = td_span_max(span, feed.how.logits);
-    if (tallier->before_edits && real)
-        td_tally_span(&tallier->totals, span, max, tallier->scale);
-    if (tallier->keeps_given_max) {
-        max = td_quad_max(TD_WHOLE_WARP, max);
-        if (stores)
-            tallier->given_max[g] = max;
-    }
-    if (edited) {
-        editor.edit(row, number, allowed, span);
-        max = td_span_max(span, true);
-        if (tallier->after_edits && real)
-            td_tally_span(&tallier->totals, span, max, tallier->scale);
-    }
     max = td_quad_max(TD_WHOLE_WARP, max);
     if (stores)
-        feed.how.max[g] = max;
-    if (feed.how.weighed) {
-        const float mass = td_quad_sum(TD_WHOLE_WARP, td_span_mass(feed.how, span, max));
+        how.max[number / TD_PARTS] = max;
+    if (span && how.weighed) {
+        const float mass = td_quad_sum(TD_WHOLE_WARP, td_span_mass(how, span, max));
         if (stores)
-            feed.how.mass[g] = mass;
+            how.mass[number / TD_PARTS] = mass;
     }
 }
 
-/* A thread loads TD_BYTES_AT_ONCE before it uses any. Where the work on them is long, what it will
- * load two turns later travels to the L2 cache meanwhile. */
-template <int size>
-TD_INLINE void td_stream_as(const td_row *row, const td_feed &feed, td_tallier *tallier) {
-    constexpr uint32_t bytes = TD_SPAN * size, depth = TD_BYTES_AT_ONCE / bytes;
-    constexpr bool short_work = TD_SERVED == TD_PLAIN_SERVES;
-    const td_editor editor = td_editor_of(row);
-    const uint32_t end = feed.slice.end * TD_PARTS, last = end - TD_PARTS + threadIdx.x % TD_PARTS;
-    const uint32_t step = depth * feed.threads;
+/* For a row with no edit and no tally. A thread loads TD_BYTES_AT_ONCE before it uses any. */
+template <int size> TD_INLINE void td_stream_as_given(const td_feed &feed) {
+    constexpr uint32_t depth = TD_BYTES_AT_ONCE / (TD_SPAN * size);
+    const td_turns turns(feed.slice);
+    const bool in_pairs = size == 2 && TD_HAS_PAIRS && feed.how.logits;
     TD_ROLLED
-    for (uint32_t at = feed.slice.start * TD_PARTS + threadIdx.x; at - td_lane() < end;
-         at += step) {
+    for (uint32_t at = turns.first; turns.warp_has(at); at += depth * feed.threads) {
         td_raw_span<size> raws[depth];
-        td_bits allowed[depth];
-        uint32_t numbers[depth];
-        TD_UNROLL
-        for (uint32_t i = 0; i < depth; i++)
-            numbers[i] = TD_MIN(at + i * feed.threads, last);
         if (!feed.source.ragged) {
             TD_UNROLL
             for (uint32_t i = 0; i < depth; i++)
-                raws[i].load(feed.source.origin + numbers[i] * (size_t)bytes);
+                feed.source.load<false>(TD_MIN(at + i * feed.threads, turns.last), &raws[i]);
         } else {
             TD_UNROLL
             for (uint32_t i = 0; i < depth; i++)
-                raws[i].load_loosely(feed.source.find<size>(numbers[i]), feed.source.shift());
+                feed.source.load<true>(TD_MIN(at + i * feed.threads, turns.last), &raws[i]);
         }
         TD_UNROLL
-        for (uint32_t i = 0; i < depth; i++)
-            allowed[i] = editor.load(numbers[i]);
-        const uint32_t later = at + 2 * step + threadIdx.x * (depth - 1);
-        if (!short_work && later < TD_MIN(end, feed.source.tail))
-            td_prefetch(feed.source.origin + later * (size_t)bytes);
-
-        /* A long body is not worth several copies. */
-        constexpr int copies = short_work ? depth : 1;
-#pragma unroll copies
-        for (uint32_t i = 0, next = at; i < depth; i++, next += feed.threads) {
-            if (i > 0 && next - td_lane() >= end)
+        for (uint32_t i = 0, number = at; i < depth; i++, number += feed.threads) {
+            if (i > 0 && !turns.warp_has(number))
                 break;
             if (feed.source.shift())
-                raws[0].align(feed.source.shift());
-            td_stream_span(row, feed, editor, tallier, raws[0], allowed[0], numbers[0], next < end);
-            TD_UNROLL
-            for (uint32_t j = 1; j < depth; j++)
-                raws[j - 1] = raws[j], allowed[j - 1] = allowed[j], numbers[j - 1] = numbers[j];
+                raws[i].align(feed.source.shift());
+            float span[TD_SPAN], max = in_pairs ? td_max_of_halves(raws[i], feed.source.type) : 0;
+            if (in_pairs && !feed.how.weighed) {
+                td_store_summary(feed.how, number, number < turns.end, max, NULL);
+                continue;
+            }
+            td_widen(raws[i], feed.source.type, span);
+            if (!in_pairs)
+                max = td_span_max(span, feed.how.logits);
+            td_store_summary(feed.how, number, number < turns.end, max, span);
         }
+    }
+}
+
+/* For the other rows, of logits. While a thread works on a span, its next travels to its registers,
+ * and a later one to the L2 cache. Patched tokens are left out: see td_fold_patches. */
+template <int size>
+TD_INLINE void td_stream_with_work(const td_row *row, const td_feed &feed, td_tallier *tallier) {
+    constexpr uint32_t bytes = TD_SPAN * size, ahead = TD_BYTES_AT_ONCE / bytes;
+    const td_turns turns(feed.slice);
+    const td_editor editor = td_editor_of(row);
+    td_raw_span<size> raw;
+    td_bits next_allowed = 0;
+    auto load = [&](uint32_t at) {
+        if (!turns.warp_has(at))
+            return;
+        if (feed.source.ragged)
+            feed.source.load<true>(TD_MIN(at, turns.last), &raw);
+        else
+            feed.source.load<false>(TD_MIN(at, turns.last), &raw);
+        next_allowed = editor.load(TD_MIN(at, turns.last));
+    };
+    load(turns.first);
+    TD_ROLLED
+    for (uint32_t at = turns.first; turns.warp_has(at); at += feed.threads) {
+        const td_bits allowed = next_allowed;
+        const bool real = at < turns.end;
+        float span[TD_SPAN], max = 0;
+        if (feed.source.shift())
+            raw.align(feed.source.shift());
+        td_widen(raw, feed.source.type, span);
+        if (tallier->before_edits)
+            max = size == 2 && TD_HAS_PAIRS ? td_max_of_halves(raw, feed.source.type)
+                                            : td_span_max(span, true);
+        load(at + feed.threads);
+        if (at + ahead * feed.threads < TD_MIN(turns.end, feed.source.tail))
+            td_prefetch(feed.source.origin + (at + ahead * feed.threads) * (size_t)bytes);
+
+        if (tallier->before_edits && real)
+            td_tally_span(&tallier->totals, span, max, tallier->scale, false);
+        if (tallier->keeps_given_max)
+            td_store_summary({tallier->given_max}, at, real, max, NULL);
+        if (editor.any()) {
+            if (real)
+                editor.set_aside(row, at, allowed, span);
+            max = td_span_max(span, true);
+            if (tallier->after_edits && real)
+                td_tally_span(&tallier->totals, span, max, tallier->scale, true);
+        }
+        td_store_summary(feed.how, at, real, max, span);
+    }
+}
+
+/* Works out the values of the patched tokens, and adds them to their groups' summaries and to the
+ * tally. A group's are added in order, so the sums do not depend on how patches were numbered. */
+TD_INLINE void td_fold_patches(const td_row *row, td_summariser how, uint32_t patches,
+                               td_tallier *tallier) {
+    float *values = row->scratch.values;
+    __syncthreads(); /* all are set aside */
+    TD_SHARE (patch, patches)
+        values[patch] = td_apply_patch(row, patch, values[patch]);
+    __syncthreads(); /* all are known */
+    TD_EACH_GROUP (g, row) {
+        const uint32_t n = td_count_ones(td_touched_in(&row->scratch, g));
+        if (n == 0)
+            continue;
+        const float *ours = values + row->scratch.starts[g], rest = how.max[g];
+        float max = rest;
+        TD_ROLLED
+        for (uint32_t i = 0; i < n; i += 2)
+            max = td_max_or_nan(max, td_max_or_nan(ours[i], ours[TD_MIN(i + 1, n - 1)]));
+        how.max[g] = max = fminf(max, INFINITY);
+        if (how.weighed) {
+            const float origin = fmaxf(max, -FLT_MAX);
+            float mass = how.mass[g] * td_fast_exp2((rest - origin) * how.mass_scale);
+            TD_ROLLED
+            for (uint32_t i = 0; i < n; i++)
+                mass += td_fast_exp2((ours[i] - origin) * how.mass_scale);
+            how.mass[g] = mass;
+        }
+        if (tallier->after_edits)
+            td_tally_values(&tallier->totals, ours, n, max, tallier->scale);
     }
 }
 
 /* Summarises the slice, with no sync after. Only its edits and logprobs are read from `row`, so a
  * kernel that serves neither can start before the row is open. */
-TD_INLINE void td_stream(td_row *row, const td_feed &feed) {
+TD_INLINE void td_stream(td_row *row, const td_feed &feed, uint32_t patches) {
     td_tallier tallier = td_start_tally(row);
-    if (feed.source.type != TD_FLOAT32)
-        td_stream_as<2>(row, feed, &tallier);
+    const bool tallies = tallier.before_edits || tallier.after_edits;
+    if (!tallies && !td_reads_through(row, TD_EVERYTHING))
+        return feed.source.type == TD_FLOAT32 ? td_stream_as_given<4>(feed)
+                                              : td_stream_as_given<2>(feed);
+    if (feed.source.type == TD_FLOAT32)
+        td_stream_with_work<4>(row, feed, &tallier);
     else
-        td_stream_as<4>(row, feed, &tallier);
-    if (tallier.before_edits || tallier.after_edits) {
+        td_stream_with_work<2>(row, feed, &tallier);
+    if (patches)
+        td_fold_patches(row, feed.how, patches, &tallier);
+    if (tallies) {
         td_end_tally(row, tallier.totals, tallier.scale);
         td_note_route(row->plan, TD_ROUTE_tallied);
     }

@@ -31,19 +31,58 @@ TD_INLINE void td_raise_max(td_running_totals *totals, float max, float scale) {
     totals->max = max;
 }
 
-TD_INLINE void td_tally_span(td_running_totals *totals, const float *span, float max, float scale) {
-    td_raise_max(totals, fmaxf(totals->max, max), scale);
-    const float octaves = td_octaves_above(totals->max, scale);
-    float mass = 0, moment = 0;
-    TD_EACH_VEC (j) {
-        const float exponent = fmaxf(fmaf(span[j], scale, -octaves), -200),
-                    weight = td_fast_exp2(exponent);
+/* A sum for some values. A float counts them in fewer instructions than an integer. */
+struct td_short_totals {
+    float mass, moment, count;
+
+    __device__ __forceinline__ void add(float exponent) {
+        const float weight = td_fast_exp2(exponent);
         mass += weight;
         moment = fmaf(weight, exponent, moment);
-        totals->count += span[j] > -INFINITY;
     }
-    totals->mass += mass;
-    totals->moment += moment;
+
+    /* The same for a value that may be -inf. */
+    __device__ __forceinline__ void add(float x, float scale, float octaves) {
+        add(fmaxf(fmaf(x, scale, -octaves), -200));
+        count += x > -INFINITY ? 1.0f : 0.0f;
+    }
+
+    __device__ __forceinline__ void add_to(td_running_totals *totals) const {
+        totals->mass += mass;
+        totals->moment += moment;
+        totals->count += (uint32_t)count;
+    }
+};
+
+/* `max` is the span's. Unless it `likely_has_blanks`, a first try takes it to have none, and one
+ * then shows as a moment of NaN. */
+TD_INLINE void td_tally_span(td_running_totals *totals, const float *span, float max, float scale,
+                             bool likely_has_blanks) {
+    td_raise_max(totals, fmaxf(totals->max, max), scale);
+    const float octaves = td_octaves_above(totals->max, scale);
+    td_short_totals sum = {0, 0, TD_SPAN};
+    if (!likely_has_blanks) {
+        TD_EACH_VEC (j)
+            sum.add(fmaf(span[j], scale, -octaves));
+    }
+    if (likely_has_blanks || sum.moment != sum.moment) {
+        sum = {0, 0, 0};
+        TD_EACH_VEC (j)
+            sum.add(span[j], scale, octaves);
+    }
+    sum.add_to(totals);
+}
+
+/* For up to a group of values, none above `max`. */
+TD_INLINE void td_tally_values(td_running_totals *totals, const float *values, uint32_t n,
+                               float max, float scale) {
+    td_raise_max(totals, fmaxf(totals->max, max), scale);
+    const float octaves = td_octaves_above(totals->max, scale);
+    td_short_totals sum = {0, 0, 0};
+    TD_ROLLED
+    for (uint32_t i = 0; i < n; i++)
+        sum.add(values[i], scale, octaves);
+    sum.add_to(totals);
 }
 
 /* Adds up the crew's totals into the row, with no sync after. */

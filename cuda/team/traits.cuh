@@ -7,7 +7,6 @@
 #define TD_SOLO 0
 #define TD_PARTS 4
 #define TD_SPAN_IN_REGISTERS 1
-#define TD_PATCHES_FIRST 1
 #define TD_GUESSES_NUCLEUS 0
 
 #define td_member() threadIdx.x

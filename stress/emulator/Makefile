@@ -1,6 +1,8 @@
 # The extension with emulated kernels, for scripts/emulate.
 common := -O1 -g1 -w -fPIC -fvisibility=hidden -ffp-contract=off -fno-strict-aliasing -MMD -MP \
 	-Istress/emulator -Icsrc -Icsrc/include -Icuda
+# A GPU faults on a misaligned access, and so does this.
+aligned := -fsanitize=alignment -fsanitize-undefined-trap-on-error
 python := $(shell $(PYTHON) -c 'import numpy, sysconfig; \
 	print("-isystem", sysconfig.get_path("include"), "-isystem", numpy.get_include())')
 sources := $(wildcard cuda/kernels/*.cu stress/emulator/*.cpp csrc/core/plan/*.c csrc/call/*.c \
@@ -18,6 +20,6 @@ $(BUILD)/%.c.o: %.c
 
 $(BUILD)/%.o: %
 	@mkdir -p $(@D)
-	$(CXX) -std=c++17 $(common) -ftls-model=local-dynamic -include stress/emulator/cuda.h -x c++ -c $< -o $@
+	$(CXX) -std=c++17 $(common) -ftls-model=local-dynamic $(aligned) -include stress/emulator/cuda.h -x c++ -c $< -o $@
 
 -include $(objects:.o=.d)

@@ -29,16 +29,19 @@ TD_HOST_DEVICE int td_type_size(td_type type) {
 #define TD_IS_MISALIGNED(item, size) ((uintptr_t)(item) & ((size) - 1))
 #endif
 
+TD_HOST_DEVICE uint64_t td_load_bytewise(const char *item, int size) {
+    uint64_t bits = 0;
+    TD_ROLLED
+    for (int i = 0; i < size; i++)
+        bits |= (uint64_t)(uint8_t)item[i] << 8 * i;
+    return bits;
+}
+
 /* The item's bytes, zero-extended. */
 TD_HOST_DEVICE uint64_t td_load_bits(const char *item, int size) {
-#ifdef __CUDA_ARCH__
-    if (TD_IS_MISALIGNED(item, size)) {
-        uint64_t bits = 0;
-        TD_ROLLED
-        for (int i = 0; i < size; i++)
-            bits |= (uint64_t)(uint8_t)item[i] << 8 * i;
-        return bits;
-    }
+#ifdef __CUDACC__
+    if (TD_IS_MISALIGNED(item, size))
+        return td_load_bytewise(item, size);
 #define TD_LOAD_AS(type) return *(const type *)item
 #else
 #define TD_LOAD_AS(type)                  \
@@ -58,9 +61,18 @@ TD_HOST_DEVICE uint64_t td_load_bits(const char *item, int size) {
 #undef TD_LOAD_AS
 }
 
+/* Eight items of one byte, which no kernel may take to be aligned. */
+TD_HOST_DEVICE uint64_t td_load_eight(const char *items) {
+#ifdef __CUDACC__
+    if ((uintptr_t)items % 8)
+        return td_load_bytewise(items, 8);
+#endif
+    return td_load_bits(items, 8);
+}
+
 /* Stores the low 4 or 8 bytes of `bits`. */
 TD_HOST_DEVICE void td_store_bits(char *item, int size, uint64_t bits) {
-#ifdef __CUDA_ARCH__
+#ifdef __CUDACC__
     if (TD_IS_MISALIGNED(item, size)) {
         TD_ROLLED
         for (int i = 0; i < size; i++)

@@ -13,10 +13,15 @@
 #include "core/select/totals.h"
 #include "core/select/within.h"
 
+#define TD_TURNS_AHEAD 4
+
 /* Sums the draft's probabilities into the row, and says whether they can be used. */
 TD_NOINLINE bool td_sum_draft_probs(td_row *row) {
     double total = 0;
     TD_EACH_SLICED (g, row) {
+        const uint32_t later = g + TD_TURNS_AHEAD * td_members() / TD_PARTS;
+        if (td_is_sliced(row, later) && td_column_of(row, later, 0) < row->count)
+            td_expect(td_item(&row->draft_probs, td_column_of(row, later, 0)));
         float buffer[TD_SPAN];
         const float *span = td_read_view(row, &row->draft_probs, g, 0, buffer);
         double sum = 0;

@@ -24,7 +24,7 @@ TD_NOINLINE td_bits td_allowed_by_mask(const td_row *row, uint32_t g) {
     if (row->mask.stride == 1 && td_group_is_whole(row, g)) {
         TD_UNROLL
         for (int j = 0; j < TD_SPAN; j += 8) {
-            uint64_t bytes = td_load_bits(td_item(&row->mask, td_column_of(row, g, j)), 8);
+            uint64_t bytes = td_load_eight(td_item(&row->mask, td_column_of(row, g, j)));
             bits |= (td_bits)td_pack_flags(bytes) << j;
         }
         return bits;

@@ -113,14 +113,7 @@ TD_INLINE uint32_t td_number_patches(const td_row *row, const td_patcher *to) {
     TD_ROLLED_IN_TEAMS
     for (uint32_t g = first + stretch.start; g < first + stretch.end; g++) {
         scratch->starts[g] = next;
-        if (!TD_PATCHES_FIRST) {
-            next += td_count_ones(td_touched_in(scratch, g));
-            continue;
-        }
-        for (uint32_t word = 2 * g; word < 2 * g + 2; word++) {
-            TD_EACH_BIT (j, scratch->touched[word])
-                scratch->slots[next++] = 32 * word + (uint32_t)j;
-        }
+        next += td_count_ones(td_touched_in(scratch, g));
     }
     total = TD_SOLO ? next : total;
     TD_SHARE (patch, total)

@@ -8,8 +8,29 @@
 #include "core/row/table.h"
 #include "core/row/team.h"
 
-/* An entry of `ids` that is no token id spoils its row, as NaN does. */
+/* The tokens of a span whose entry of `ids` is no token id. With `type` a constant, the loads do
+ * not wait for one another. */
+TD_INLINE td_bits td_wrongly_listed(const td_row *row, td_type type, uint32_t g) {
+    const td_view ids = row->ids;
+    const uint32_t count = row->count;
+    int64_t listed[TD_SPAN];
+    td_bits wrong = 0;
+    TD_UNROLL
+    for (int j = 0; j < TD_SPAN; j++)
+        listed[j] = td_load_integer(td_item(&ids, TD_MIN(td_slot(g, j), count - 1)), type);
+    TD_UNROLL
+    for (int j = 0; j < TD_SPAN; j++)
+        wrong |= (td_bits)(td_slot(g, j) < count && !td_may_list(row, listed[j])) << j;
+    return wrong;
+}
+
+/* Such an entry spoils its row, as NaN does. */
 TD_NOINLINE void td_check_ids(const td_row *row, uint32_t g, float *span) {
+    const td_type type = row->ids.type;
+    if (!TD_ON(row, BITMASK) && (type == TD_INT64   ? !td_wrongly_listed(row, TD_INT64, g)
+                                 : type == TD_INT32 ? !td_wrongly_listed(row, TD_INT32, g)
+                                                    : false))
+        return;
     TD_ROLLED
     for (int j = 0; j < TD_SPAN && td_slot(g, j) < row->count; j++) {
         int64_t id = td_listed_id(row, td_slot(g, j));

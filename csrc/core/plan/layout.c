@@ -34,8 +34,7 @@ static void size_pieces(td_plan *plan, bool patches_first, size_t *sizes) {
     TD_NEED_FOR_EACH_GROUP(max, 1);
     if (features & TD_F(ROW_SETTINGS) || td_is_weighed(plan, features, &plan->constants))
         TD_NEED_FOR_EACH_GROUP(mass, 1);
-    if (!(plan->fixed & TD_F(GREEDY)))
-        TD_NEED_FOR_EACH_GROUP(bound, 1);
+    TD_NEED_FOR_EACH_GROUP(bound, 1);
     if (patches_first && td_keeps_given_maxima(plan, features))
         TD_NEED_FOR_EACH_GROUP(given_max, 1);
     if (!(features & TD_PATCHES))

@@ -49,10 +49,7 @@ typedef struct td_scratch {
     /* Patches: see core/edits/patches.h */
     TD_PIECE_OF(uint32_t) touched; /* a bit for each slot that has one */
     TD_PIECE_OF(uint32_t) starts;  /* for each group, the number of its first */
-    union {
-        TD_PIECE_OF(uint32_t) slots; /* on a GPU, each patch's, until its value is known */
-        TD_PIECE_OF(float) values;   /* then that edited value */
-    };
+    TD_PIECE_OF(float) values;     /* on a GPU, each patched token's, from the summary on */
 
     TD_PIECE_OF(float) bound; /* a group's earliest arrival, and then the most that it can score */
     union {

@@ -17,13 +17,12 @@
 #include "core/plan/plan.h"
 #include "core/row/row.h"
 
-#if !defined(TD_SERVED) || /* the features that this copy of the core is compiled for */           \
-    !defined(TD_SOLO) ||   /* whether a crew is one thread, and so has no need to sync */          \
-    !defined(TD_PARTS) ||  /* the neighbouring members that share a group, a span each */          \
-    !defined(TD_LANES) ||  /* the floats in a td_vec */                                            \
-    !defined(TD_SPAN_IN_REGISTERS) || /* so that indexing a span by a variable is slow */          \
-    !defined(TD_PATCHES_FIRST) ||   /* whether patches are built before the summary, or mend it */ \
-    !defined(TD_GUESSES_NUCLEUS) || /* whether td_guess_nucleus stands in for masses of logits */  \
+#if !defined(TD_SERVED) || /* the features that this copy of the core is compiled for */          \
+    !defined(TD_SOLO) ||   /* whether a crew is one thread, and so has no need to sync */         \
+    !defined(TD_PARTS) ||  /* the neighbouring members that share a group, a span each */         \
+    !defined(TD_LANES) ||  /* the floats in a td_vec */                                           \
+    !defined(TD_SPAN_IN_REGISTERS) || /* so that indexing a span by a variable is slow */         \
+    !defined(TD_GUESSES_NUCLEUS) || /* whether td_guess_nucleus stands in for masses of logits */ \
     !defined(td_member) || !defined(td_members) || !defined(td_team) || !defined(td_teams)
 #error "a back end states its traits before it includes the core"
 #endif
@@ -86,8 +85,9 @@ TD_INLINE void td_crew_sums(float mine[3]);
 /* Adds up the teams' copies of n numbers in near memory, each of `width` words, lowest first. */
 TD_INLINE void td_crew_add_up(uint32_t *words, uint32_t n, uint32_t width);
 
-/* Hands out the places 0, 1, 2... of a list. `claims` is a member's own, and starts at 0. */
-TD_INLINE uint32_t td_claim(uint32_t *claims);
+/* Hands out the next n places of a list, and returns the first. `claims` is a member's own, and
+ * starts at 0. */
+TD_INLINE uint32_t td_claim(uint32_t *claims, uint32_t n);
 /* Ends the claims, and appends the other teams' ranks to this one's if all fit `room`. Returns how
  * many the crew claimed. For several teams, the list must be near. */
 TD_INLINE uint32_t td_crew_pool(const uint32_t *claims, td_rank *ranks, uint32_t room);
@@ -115,6 +115,8 @@ TD_INLINE const float *td_load_span(const td_row *row, const td_view *view, uint
  * few loops that everyday calls run, where speed is worth the size of the code. */
 TD_INLINE const float *td_read_span(const td_row *row, uint32_t g, float *buffer);
 TD_INLINE const float *td_read_span_here(const td_row *row, uint32_t g, float *buffer);
+/* A hint that this item, and those after it in its span, are read soon. */
+TD_INLINE void td_expect(const char *item);
 /* The largest of a span, or +inf if it holds NaN or, unless `logits`, a negative number. */
 TD_INLINE float td_span_max(const float *span, bool logits);
 /* span[j], for a j that is not a constant. */

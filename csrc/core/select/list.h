@@ -12,22 +12,36 @@ TD_INLINE uint32_t td_queue_reaching(td_row *row, td_rank lo) {
     return td_queue(row, row->scratch.max, td_rank_value(lo));
 }
 
+/* A member's own: claims places for some tokens of a span, and fills them. False if there is no
+ * room. */
+TD_INLINE bool td_append_ranks(const td_row *row, uint32_t g, const float *span, td_bits bits,
+                               uint32_t *claims, td_rank *to, uint32_t room) {
+    const uint32_t n = td_count_ones(bits), flip = row->flip;
+    uint32_t at = n ? td_claim(claims, n) : 0;
+    if (at + n > room)
+        return false;
+    if (TD_SPAN_IN_REGISTERS && n > TD_SPAN / 4 && !TD_ON(row, IDS)) {
+        const uint32_t first_id = row->first_id + td_slot(g, 0);
+        TD_EACH_SET (j, bits)
+            to[at++] = td_rank_of(span[j], first_id + j, flip);
+    } else {
+        TD_EACH_BIT (j, bits)
+            to[at++] = td_rank_at(row, g, span, j);
+    }
+    return true;
+}
+
 /* Writes the ranks in `range`, from the queued groups, in no order. Returns how many there are,
  * or any number above `room` if they do not fit. */
 TD_INLINE uint32_t td_gather(const td_row *row, uint32_t queued, td_range range, td_rank *to,
                              uint32_t room) {
-    uint32_t claims = 0, at = 0;
+    uint32_t claims = 0;
     TD_EACH_QUEUED (g, row, queued) {
         if (!td_group_reaches(row, g, range.lo))
             continue;
         float buffer[TD_SPAN];
         const float *span = td_read_span_here(row, g, buffer);
-        TD_EACH_BIT (j, td_values_within(row, g, span, range)) {
-            td_rank rank = td_rank_at(row, g, span, j);
-            if (td_within(range, rank) && (at = td_claim(&claims)) < room)
-                to[at] = rank;
-        }
-        if (at >= room)
+        if (!td_append_ranks(row, g, span, td_ranks_within(row, g, span, range), &claims, to, room))
             break;
     }
     return td_crew_pool(&claims, to, room);

@@ -153,6 +153,8 @@ TD_NOINLINE td_rank td_select_far(td_row *row, td_range range, uint32_t m) {
     if (m <= row->groups)
         range.lo = td_floor_among(row, TD_FROM_SUMMARY, td_queue_reaching(row, range.lo), range, m,
                                   m + m / 32 + 8);
+    else
+        range.lo = td_floor_of_tokens(row, range, m);
     return td_select_in_row(row, range, m);
 }
 

@@ -82,15 +82,19 @@ TD_INLINE bool td_is_bad(const td_row *row, float max) {
     return max > FLT_MAX || max <= row->blank;
 }
 
-/* Writes the groups' earliest arrivals, with no sync. */
-TD_INLINE void td_time_groups(const td_row *row, uint32_t draw) {
+/* Writes the earliest arrivals of the slice's groups `first`, `first` + `step`..., with no sync. */
+TD_INLINE void td_time_groups_from(const td_row *row, uint32_t draw, uint32_t first,
+                                   uint32_t step) {
     const td_noise noise = td_race_noise(row, draw);
     const uint32_t first_group = row->first_id / TD_GROUP;
     float *to = row->scratch.bound;
     TD_ROLLED_IN_TEAMS
-    for (size_t g = td_first_group(row) + td_member(), end = row->slice.end; g < end;
-         g += td_members())
+    for (size_t g = td_first_group(row) + first, end = row->slice.end; g < end; g += step)
         to[g] = td_earliest_in_group(noise, first_group + (uint32_t)g);
+}
+
+TD_INLINE void td_time_groups(const td_row *row, uint32_t draw) {
+    td_time_groups_from(row, draw, td_member(), td_members());
 }
 
 #endif
