@@ -1,4 +1,4 @@
-/* The groups' earliest arrivals, for draw 0. A vector instruction set defines td_wide, a td_ivec as
+/* The groups' earliest arrivals. A vector instruction set defines td_wide, a td_ivec as
  * 64-bit lanes, and td_wide_product, which multiplies their low halves. */
 #ifndef TD_CPU_ARRIVALS_H
 #define TD_CPU_ARRIVALS_H
@@ -14,9 +14,9 @@
 
 /* td_time_groups in whole vectors. Compilers spend most of that loop on packing and
  * unpacking products, so here each word of Philox stays in the low half of a td_wide's lane. */
-TD_NOINLINE void td_time_row(const td_row *row) {
+TD_NOINLINE void td_time_row(const td_row *row, uint32_t draw) {
     static const uint32_t lanes[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
-    const td_noise noise = td_race_noise(row, 0);
+    const td_noise noise = td_race_noise(row, draw);
     const td_wide zero = {0};
     td_wide keys[10][2];
     for (uint32_t round = 0; round < 10; round++) {
@@ -54,8 +54,8 @@ TD_NOINLINE void td_time_row(const td_row *row) {
     }
 }
 #else
-TD_INLINE void td_time_row(const td_row *row) {
-    td_time_groups(row, 0);
+TD_NOINLINE void td_time_row(const td_row *row, uint32_t draw) {
+    td_time_groups(row, draw);
 }
 #endif
 

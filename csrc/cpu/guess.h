@@ -12,10 +12,15 @@
 #include "core/select/list.h"
 #include "core/select/rough_totals.h"
 #include "core/select/within.h"
+#include "cpu/chains.h"
 
 /* A guessed weight over the true one lies between these, with room for rounding. */
 #define TD_GUESS_LEAST 0.999
 #define TD_GUESS_MOST 1.063
+
+#define TD_SURE_OCTAVES                                                      \
+    2 /* below the token, down to which a chained row's maxima are made sure \
+       */
 
 typedef struct td_guess {
     td_vec reaching, all;
@@ -46,11 +51,64 @@ TD_INLINE td_verdict td_compare_guess(double before, double total, double share)
                                                                              : TD_TOO_CLOSE;
 }
 
+/* The guessed weight of the groups of a span that `which` names, read with their patches, or else
+ * with only those that are built. */
+TD_INLINE double td_guess_groups(const td_row *row, td_scale scale, uint32_t start, td_bits which,
+                                 bool patched) {
+    td_vec sum = td_vec_splat(0);
+    TD_EACH_BIT (j, which) {
+        float buffer[TD_SPAN];
+        const uint32_t g = start + (uint32_t)j;
+        const float *span =
+            patched ? td_read_span(row, g, buffer) : td_read_through_edits(row, g, buffer);
+        sum += td_guess_span(scale, span, 0).all;
+    }
+    return td_vec_fold_sum(sum);
+}
+
+/* Bounds the guessed total, given that of the groups that reach `value`. A group that is still
+ * chained weighs no less without its penalties, and so counts only in the upper bound. */
+TD_NOINLINE void td_guess_total(td_row *row, td_scale scale, float value, double total) {
+    const float *max = row->scratch.max;
+    const bool spares = row->edits & TD_F(CHAINED) && !(row->edits & TD_F(SPARSE_BIAS));
+    double unsure = 0;
+    for (uint32_t start = 0; start < row->groups; start += TD_SPAN) {
+        const td_bits some = td_reach(max + start, -FLT_MAX) & ~td_reach(max + start, value);
+        const td_bits spared = spares ? some & td_chained_groups(row, start) : 0;
+        total += td_guess_groups(row, scale, start, some & ~spared, true);
+        unsure += td_guess_groups(row, scale, start, spared, false);
+    }
+    row->guessed[0] = (float)total;
+    row->guessed[1] = (float)(total + unsure);
+}
+
+/* Whether the maxima of the groups that do not reach `value` bring the total, from `opened`, to one
+ * that has the token inside. As a rule a few of them do. */
+TD_INLINE bool td_maxima_suffice(const td_row *row, td_nucleus nucleus, float value, double ahead,
+                                 double opened) {
+    for (uint32_t g = 0; td_compare_guess(ahead, opened, nucleus.share) != TD_INSIDE;
+         g += TD_SPAN) {
+        if (g >= row->groups)
+            return false;
+        float buffer[TD_SPAN];
+        const float *sure = row->scratch.max + g;
+        if (row->edits & TD_F(CHAINED)) {
+            td_keep(~td_chained_groups(row, g), sure, -INFINITY, buffer);
+            sure = buffer;
+        }
+        const td_guess guess = td_guess_span(nucleus.scale, sure, value);
+        opened += td_vec_fold_sum(guess.all - guess.reaching);
+    }
+    return true;
+}
+
 TD_NOINLINE td_verdict td_guess_nucleus(td_row *row, td_nucleus nucleus, td_range before) {
     const td_scale scale = nucleus.scale;
     if (scale.coarse != 1 || !td_covers_row(row, nucleus.base))
         return TD_TOO_CLOSE;
-    const float *max = row->scratch.max, value = td_rank_value(before.lo);
+    const float value = td_rank_value(before.lo);
+    if (row->edits & TD_F(CHAINED))
+        td_follow_chains(row, value - TD_SURE_OCTAVES / scale.fine);
     td_long_sum above = {td_vec_splat(0), 0}, total = above;
     uint32_t terms = 0, queued = td_queue_reaching(row, before.lo);
     TD_EACH_QUEUED (g, row, queued) {
@@ -65,25 +123,15 @@ TD_NOINLINE td_verdict td_guess_nucleus(td_row *row, td_nucleus nucleus, td_rang
         td_add_to(&above, terms, guess.reaching);
         td_add_to(&total, terms++, guess.all);
     }
+    const double ahead = td_my_sum(above), opened = td_my_sum(total), share = nucleus.share;
 
-    /* As a rule the other groups' maxima alone outweigh enough of what lies before the token. */
-    double maxima = 0;
-    for (uint32_t g = 0; g < row->groups; g += TD_SPAN) {
-        td_guess guess = td_guess_span(scale, max + g, value);
-        maxima += td_vec_fold_sum(guess.all - guess.reaching);
-    }
-    if (td_compare_guess(td_my_sum(above), td_my_sum(total) + maxima, nucleus.share) == TD_INSIDE)
+    if (td_maxima_suffice(row, nucleus, value, ahead, opened))
         return TD_INSIDE;
-
-    for (uint32_t start = 0; start < row->groups; start += TD_SPAN) {
-        td_bits some = td_reach(max + start, -FLT_MAX) & ~td_reach(max + start, value);
-        TD_EACH_BIT (j, some) {
-            float buffer[TD_SPAN];
-            const float *span = td_read_span(row, start + (uint32_t)j, buffer);
-            td_add_to(&total, terms++, td_guess_span(scale, span, value).all);
-        }
-    }
-    return td_compare_guess(td_my_sum(above), td_my_sum(total), nucleus.share);
+    if (row->guessed[1] == 0)
+        td_guess_total(row, scale, value, opened);
+    if (td_compare_guess(ahead, row->guessed[1], share) == TD_OUTSIDE)
+        return TD_OUTSIDE;
+    return td_compare_guess(ahead, row->guessed[0], share) == TD_INSIDE ? TD_INSIDE : TD_TOO_CLOSE;
 }
 
 #endif

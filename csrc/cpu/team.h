@@ -5,6 +5,8 @@
 
 #include "cpu/traits.h"
 
+#include "core/edits/logit.h"
+#include "core/edits/masks.h"
 #include "core/edits/read.h"
 #include "core/row/span.h"
 #include "core/row/team.h"
@@ -12,18 +14,41 @@
 #define TD_PARTITIONS 128 /* the sets into which td_partition_floor deals the groups */
 #define TD_FEW_BEST (TD_PARTITIONS * 3 / 4) /* the most that it finds well */
 
-/* 2^x for x <= 0, and 2^-126 below -126. The polynomial, highest term first, is a minimax fit of
- * the relative error on [-1/2, 1/2]: within 2e-7, and exact at 0. */
-TD_INLINE td_vec td_vec_exp2(td_vec x) {
+#define TD_ROUNDER 0x1.8p23f /* added to a small number, leaves it rounded in the low bits */
+
+/* Vectors whose chains of products are interleaved. AVX2 has registers for only two. */
+#define TD_ABREAST (TD_LANES == 8 ? 2 : 4)
+
+/* Replaces each of n fractions by 2 to the power of it plus a whole number from -126 to 0, given
+ * with TD_ROUNDER added. The polynomial, highest term first, is a minimax fit of the relative error
+ * on [-1/2, 1/2]: within 2e-7, and exact at 0. */
+TD_INLINE void td_vec_powers(int n, const td_vec *rounded, td_vec *fractions) {
     static const float terms[] = {0.00132647273f, 0.00967151299f, 0.0555073358f,
                                   0.240222424f,   0.693147004f,   1};
-    x = td_vec_max(x, td_vec_splat(-126));
-    td_vec shifted = x + (0x1.8p23f + 127), fraction = x - (shifted - (0x1.8p23f + 127));
-    td_vec sum = td_vec_splat(terms[0]);
+    td_vec sums[TD_ABREAST];
     TD_UNROLL
-    for (int i = 1; i < 6; i++)
-        sum = td_vec_fma(sum, fraction, td_vec_splat(terms[i]));
-    return sum * td_bits_vec(td_vec_bits(shifted) << 23);
+    for (int i = 0; i < n; i++)
+        sums[i] = td_vec_splat(terms[0]);
+    TD_UNROLL
+    for (int term = 1; term < 6; term++) {
+        TD_UNROLL
+        for (int i = 0; i < n; i++) {
+            const td_vec next = td_vec_splat(terms[term]);
+            sums[i] = td_vec_fma(sums[i], fractions[i], next);
+        }
+    }
+    TD_UNROLL
+    for (int i = 0; i < n; i++)
+        fractions[i] = td_bits_vec(td_vec_bits(sums[i]) + (td_vec_bits(rounded[i]) << 23));
+}
+
+/* 2^x for x <= 0, and 2^-126 below -126. */
+TD_INLINE td_vec td_vec_exp2(td_vec x) {
+    x = td_vec_max(x, td_vec_splat(-126));
+    const td_vec rounded = x + TD_ROUNDER;
+    x -= rounded - TD_ROUNDER;
+    td_vec_powers(1, &rounded, &x);
+    return x;
 }
 
 /* log2 of a normal number, within 2e-7: the series of 2 atanh((m - 1) / (m + 1)) for its mantissa
@@ -148,12 +173,39 @@ TD_INLINE const float *td_load_span(const td_row *row, const td_view *view, uint
                : NULL;
 }
 
+/* td_read_edited, with a quicker way for the everyday edits of packed input. */
+TD_NOINLINE const float *td_read_through_edits(const td_row *row, uint32_t g, float *buffer) {
+    if (!td_serves(TD_PATCHES | TD_F(CHAINED) | TD_MASKS, row->edits) || !row->input.packed ||
+        !td_group_is_whole(row, g)) {
+        td_read_edited(row, g, buffer);
+        return buffer;
+    }
+    const float *span =
+        td_load_packed(td_item(&row->input, g * TD_GROUP - row->skew), row->input.type, buffer);
+    const td_bits allowed = row->edits & TD_MASKS ? td_allowed(row, g) : TD_WHOLE_SPAN;
+    const td_bits touched = row->edits & TD_PATCHES ? td_touched_in(&row->scratch, g) : 0;
+    if (allowed == TD_WHOLE_SPAN && !touched)
+        return span;
+    if (row->edits & TD_MASKS) {
+        td_keep(allowed, span, row->blank, buffer);
+    } else {
+        TD_EACH_VEC (j)
+            td_vec_store(buffer + j, td_vec_load(span + j));
+    }
+    TD_EACH_BIT (j, touched & allowed)
+        buffer[j] = td_apply_patch(row, td_patch_at(&row->scratch, td_slot(g, j)), span[j]);
+    return buffer;
+}
+
+TD_NOINLINE const float *td_read_chained(const td_row *row, uint32_t g, float *buffer);
+
 TD_INLINE const float *td_read_span(const td_row *row, uint32_t g, float *buffer) {
     if (!row->edits && row->input.packed && td_group_is_whole(row, g))
         return td_load_packed(td_item(&row->input, g * TD_GROUP - row->skew), row->input.type,
                               buffer);
-    td_read_edited(row, g, buffer);
-    return buffer;
+    return row->edits & TD_F(CHAINED) && row->scratch.heads[g]
+               ? td_read_chained(row, g, buffer)
+               : td_read_through_edits(row, g, buffer);
 }
 
 TD_INLINE void td_expect(const char *item) {
@@ -251,11 +303,46 @@ TD_INLINE float td_partition_floor(td_row *row, uint32_t m) {
     return floor;
 }
 
+TD_INLINE uint32_t td_count_maxima(const td_row *row, float floor) {
+    uint32_t n = 0;
+    for (uint32_t start = 0; start < row->groups; start += TD_SPAN)
+        n += td_count_ones(td_reach(row->scratch.max + start, floor));
+    return n;
+}
+
+/* For an m that is too large for the sets: a value that from m to 9 m / 8 groups reach. In a
+ * model's row, the logarithm of that count is nearly linear in the value, so a few secants find it.
+ */
+TD_NOINLINE td_floor td_floor_by_secants(td_row *row, uint32_t m) {
+    const float aim = logf((float)m * (17.0f / 16));
+    float high = td_partition_floor(row, TD_PARTITIONS / 8);
+    float high_log = logf((float)td_count_maxima(row, high));
+    float value = td_partition_floor(row, TD_PARTITIONS / 2), low = -INFINITY, low_log = 0;
+    for (int tries = 0; tries < 8 && value < high && value > low && high_log < aim; tries++) {
+        const uint32_t count = td_count_maxima(row, value);
+        if (count >= m && count <= m + m / 8)
+            return (td_floor){true, value, 0};
+        if (count >= m) {
+            low = value;
+            low_log = logf((float)count);
+        }
+        const float from = low > -INFINITY ? low : high;
+        const float from_log = low > -INFINITY ? low_log : high_log;
+        if (count < m) {
+            high = value;
+            high_log = logf((float)count);
+        }
+        const float part = (aim - high_log) / (from_log - high_log);
+        value = row->logits ? high + (from - high) * part : high * powf(from / high, part);
+    }
+    return (td_floor){false, -INFINITY, 0};
+}
+
 TD_INLINE td_floor td_find_floor(td_row *row, uint32_t m, float max) {
     td_floor floor = {m <= TD_FEW_BEST, max, 0};
     if (m > 1 && floor.found)
         floor.value = td_partition_floor(row, m);
-    return floor;
+    return floor.found || m > row->groups / 2 ? floor : td_floor_by_secants(row, m);
 }
 
 TD_INLINE uint32_t td_depth_reaching(const uint32_t *counts, uint32_t m, uint32_t *reaching) {

@@ -142,6 +142,12 @@ TD_NOINLINE td_rank td_race_singly(td_row *row, td_range range, td_race race) {
     return range.lo > range.hi ? best.rank : td_race_range(row, range, race, best).rank;
 }
 
+#if TD_SOLO /* the back end's own loop for td_time_groups */
+TD_NOINLINE void td_time_row(const td_row *row, uint32_t draw);
+#else
+#define td_time_row td_time_groups
+#endif
+
 /* Turns earliest arrivals into bounds on scores, once for each draw. Returns
  * the total weight of the groups' maxima, or 0 for a row whose groups have no such bounds. */
 TD_INLINE float td_bound_groups(td_row *row, td_range range, td_scale scale, uint32_t draw) {
@@ -149,7 +155,7 @@ TD_INLINE float td_bound_groups(td_row *row, td_range range, td_scale scale, uin
     if (TD_ON(row, IDS) || (TD_ON(row, TORCH_NOISE) && !timed))
         return 0;
     if (!timed) {
-        td_time_groups(row, draw);
+        td_time_row(row, draw);
         td_team_sync();
     }
     const float *maxima = row->scratch.max;

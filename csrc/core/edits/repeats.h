@@ -4,6 +4,7 @@
 
 #include "core/edits/history.h"
 #include "core/edits/logit.h"
+#include "core/row/span.h"
 #include "core/row/table.h"
 #include "core/row/team.h"
 
@@ -13,6 +14,17 @@
 /* All that is past the last token id counts as one. */
 TD_INLINE uint32_t td_narrow_id(int64_t id) {
     return (uint32_t)TD_MIN((uint64_t)id, (uint64_t)TD_MAX_TOKENS);
+}
+
+TD_INLINE uint32_t td_list_stretch(td_window window, td_type type, td_stretch stretch, uint32_t *to,
+                                   uint32_t next) {
+    TD_ROLLED_IN_TEAMS
+    for (uint32_t i = stretch.start; i < stretch.end; i++) {
+        const int64_t id = td_load_integer(td_item(&window.ids, window.end - 1 - i), type);
+        if (id >= 0)
+            to[next++] = td_narrow_id(id);
+    }
+    return next;
 }
 
 /* Writes a window's entries without padding, newest first, with no sync after. Returns how many. */
@@ -25,12 +37,9 @@ TD_NOINLINE uint32_t td_list_newest_first(td_window window, uint32_t *to) {
             next += td_id_at(&window.ids, window.end - 1 - i) >= 0;
         next = td_team_count(next, &total);
     }
-    TD_ROLLED_IN_TEAMS
-    for (uint32_t i = stretch.start; i < stretch.end; i++) {
-        const int64_t id = td_id_at(&window.ids, window.end - 1 - i);
-        if (id >= 0)
-            to[next++] = td_narrow_id(id);
-    }
+    if (TD_SOLO && window.ids.type == TD_INT64)
+        return td_list_stretch(window, TD_INT64, stretch, to, next);
+    next = td_list_stretch(window, window.ids.type, stretch, to, next);
     return TD_SOLO ? next : total;
 }
 

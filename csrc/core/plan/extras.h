@@ -22,7 +22,7 @@ enum {
 /* clang-format off */
 #define TD_ROUTES(X)                                 \
     X(plain) X(serve) X(general)                     \
-    X(greedy) X(top_k) X(race) X(finish)             \
+    X(greedy) X(top_k) X(race) X(cut) X(finish)      \
     X(streamed) X(tallied) X(deferred) X(best_patched) X(quickly_patched)
 /* clang-format on */
 

@@ -26,6 +26,7 @@ typedef uint64_t td_features;
     X(FAR)          /* some of the scratch is not in near memory */                                \
     X(REFUSED)      /* a row's setting is refused, or its step cannot advance */                   \
     X(CEILING)      /* a filter has dropped the best tokens: see td_drop_above */                  \
+    X(CHAINED)      /* an edit: the CPU builds a group's patches when it first reads it */         \
     /* For tests */                                                                                \
     X(EXACT)        /* every comparison is made in float64 */                                      \
     X(UNKNOWN)      /* stands for a new feature, which no shortcut serves */

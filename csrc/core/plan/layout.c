@@ -35,7 +35,7 @@ static void size_pieces(td_plan *plan, bool patches_first, size_t *sizes) {
     if (features & TD_F(ROW_SETTINGS) || td_is_weighed(plan, features, &plan->constants))
         TD_NEED_FOR_EACH_GROUP(mass, 1);
     TD_NEED_FOR_EACH_GROUP(bound, 1);
-    if (patches_first && td_keeps_given_maxima(plan, features))
+    if (td_keeps_given_maxima(plan, features))
         TD_NEED_FOR_EACH_GROUP(given_max, 1);
     if (!(features & TD_PATCHES))
         return;
@@ -48,7 +48,7 @@ static void size_pieces(td_plan *plan, bool patches_first, size_t *sizes) {
         TD_NEED(values, patches);
     } else {
         TD_NEED_FOR_EACH_GROUP(stale, 1);
-        TD_NEED(sifted, round_up(plan->remembered, 64) / 64);
+        TD_NEED(links, (size_t)plan->remembered + plan->bias_ids.length + 1);
     }
     if (features & TD_F(SPARSE_BIAS))
         TD_NEED(biases, patches);

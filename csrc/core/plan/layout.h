@@ -38,8 +38,6 @@ typedef struct td_scratch {
     union {
         TD_PIECE_OF(uint32_t) queue;   /* groups to open, during one pass */
         TD_PIECE_OF(uint32_t) buckets; /* during a sort */
-        TD_PIECE_OF(uint64_t)
-        sifted; /* on the CPU, a bit for each entry of the history, before any pass */
     };
 
     /* The summary: one for each group of the team's slice */
@@ -49,13 +47,14 @@ typedef struct td_scratch {
     /* Patches: see core/edits/patches.h */
     TD_PIECE_OF(uint32_t) touched; /* a bit for each slot that has one */
     TD_PIECE_OF(uint32_t) starts;  /* for each group, the number of its first */
-    TD_PIECE_OF(float) values;     /* on a GPU, each patched token's, from the summary on */
+    union {
+        TD_PIECE_OF(float) values;   /* on a GPU, each patched token's, from the summary on */
+        TD_PIECE_OF(float) stale;    /* on the CPU, 1 for a group whose max a patch may lower */
+        TD_PIECE_OF(uint32_t) heads; /* or the start of each group's chain: see cpu/chains.h */
+    };
 
     TD_PIECE_OF(float) bound; /* a group's earliest arrival, and then the most that it can score */
-    union {
-        TD_PIECE_OF(float) given_max; /* on a GPU, the max before the edits, for raw logprobs */
-        TD_PIECE_OF(float) stale;     /* on the CPU, 1 for a group whose max a patch may lower */
-    };
+    TD_PIECE_OF(float) given_max; /* the max before the edits, for raw logprobs */
 
     TD_PIECE_OF(uint32_t) marks; /* for each patch: see core/edits/logit.h */
     TD_PIECE_OF(float) biases;
@@ -63,7 +62,10 @@ typedef struct td_scratch {
 
     /* See core/edits/repeats.h */
     TD_PIECE_OF(td_cell) breakers;
-    TD_PIECE_OF(uint32_t) recent_ids;
+    union {
+        TD_PIECE_OF(uint32_t) recent_ids;
+        TD_PIECE_OF(uint32_t) links; /* of the CPU's chains, in a row with no repeats to find */
+    };
     TD_PIECE_OF(uint32_t) recent_runs;
 
     TD_PIECE_OF(td_cell) columns; /* a table of the row's `ids` */

@@ -73,7 +73,10 @@ typedef struct td_row {
     float tally_max;
     td_torch_row torch;
     int64_t draft;
-    double draft_total; /* of draft_probs */
+    union {
+        double draft_total; /* of draft_probs */
+        float guessed[2];   /* without them: bounds on td_guess_nucleus's total, or 0 until known */
+    };
 } __attribute__((aligned(16))) td_row;
 
 #endif

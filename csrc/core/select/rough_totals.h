@@ -79,8 +79,16 @@ TD_INLINE td_totals td_add_up_roughly(const td_row *row, uint32_t queued, td_ran
     return totals;
 }
 
+#if TD_SOLO /* the back end's own loop, for all of a row's logits at a moderate temperature */
+TD_NOINLINE double td_weigh_row(const td_row *row, td_scale scale);
+#endif
+
 /* For a range that reaches up to the best token. */
 TD_NOINLINE double td_rough_mass(td_row *row, td_range range, td_scale scale) {
+#if TD_SOLO
+    if (scale.logits && scale.coarse == 1 && td_covers_row(row, range))
+        return td_weigh_row(row, scale);
+#endif
     return td_add_up_roughly(row, td_queue_reaching(row, range.lo), range, scale, false).mass;
 }
 
