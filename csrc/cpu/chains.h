@@ -178,6 +178,9 @@ TD_INLINE bool td_patch_by_chains(td_row *row) {
         !td_penalties_lower(&row->settings) ||
         (row->plan->remembered + biased) >> (32 - TD_LINK_SHIFT))
         return false;
+    /* Top-p's test may read the whole row, which so long a bias would all have chained. */
+    if (biased > row->groups && TD_ON(row, TOP_P) && !TD_ON(row, TOP_K))
+        return false;
     td_window windows[2];
     td_penalty_windows(row, windows);
     if (!biased && windows[0].start == windows[0].end && windows[1].start == windows[1].end)

@@ -175,6 +175,8 @@ TD_NOINLINE td_rank td_cut_in_layer(td_row *row, const td_layer *layer, td_scale
 
 /* The last rank of the nucleus, and its totals; or TD_NO_RANK. */
 TD_NOINLINE td_rank td_cut_tallied(td_row *row, td_scale scale, td_totals *kept) {
+    if (row->tally.count > row->list_size && row->tally.mass >= row->tally.count)
+        return TD_NO_RANK; /* all tie, and would share a bin */
     td_totals bins[TD_LAYER_BINS];
     td_layer layer = {.least = INFINITY, .each = bins};
     const double share = row->settings.top_p * TD_SLACK, total = row->tally.mass;

@@ -143,7 +143,7 @@ TD_NOINLINE void td_add_stretch(const td_row *row, td_tallier *to, uint32_t star
 
 /* Adds a stretch that is summarised. A bad value leaves the max at +inf. */
 TD_NOINLINE void td_tally_stretch(const td_row *row, td_tallier *to, uint32_t start, uint32_t end) {
-    float max = to->max;
+    float max = -INFINITY;
     for (uint32_t g = start; g < end; g++)
         max = TD_MAX(max, row->scratch.max[g]);
     if ((to->rising = max > to->max)) {
@@ -153,7 +153,8 @@ TD_NOINLINE void td_tally_stretch(const td_row *row, td_tallier *to, uint32_t st
         to->totals.mass *= factor;
         to->max = max;
     }
-    if (fabsf(max) <= FLT_MAX)
+    to->deep |= max == -INFINITY;
+    if (max > -INFINITY && to->max <= FLT_MAX)
         td_add_stretch(row, to, start, end);
 }
 

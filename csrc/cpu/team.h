@@ -182,18 +182,18 @@ TD_NOINLINE const float *td_read_through_edits(const td_row *row, uint32_t g, fl
     }
     const float *span =
         td_load_packed(td_item(&row->input, g * TD_GROUP - row->skew), row->input.type, buffer);
-    const td_bits allowed = row->edits & TD_MASKS ? td_allowed(row, g) : TD_WHOLE_SPAN;
     const td_bits touched = row->edits & TD_PATCHES ? td_touched_in(&row->scratch, g) : 0;
-    if (allowed == TD_WHOLE_SPAN && !touched)
-        return span;
-    if (row->edits & TD_MASKS) {
-        td_keep(allowed, span, row->blank, buffer);
-    } else {
+    if (touched) {
+        uint32_t patch = row->scratch.starts[g];
         TD_EACH_VEC (j)
             td_vec_store(buffer + j, td_vec_load(span + j));
+        TD_EACH_BIT (j, touched)
+            buffer[j] = td_apply_patch(row, patch++, span[j]);
+        span = buffer;
     }
-    TD_EACH_BIT (j, touched & allowed)
-        buffer[j] = td_apply_patch(row, td_patch_at(&row->scratch, td_slot(g, j)), span[j]);
+    if (!(row->edits & TD_MASKS))
+        return span;
+    td_keep(td_allowed(row, g), span, row->blank, buffer);
     return buffer;
 }
 

@@ -62,10 +62,17 @@ TD_NOINLINE void td_sum_weights(const td_row *row, td_scale scale, uint32_t n) {
     const td_rank *list = td_list(row);
     double *sums = td_sums(row), mine = 0, total = 0;
     td_stretch stretch = td_my_stretch(n);
-    td_team_sync(); /* members may still be searching the last sums */
+    td_team_sync();                             /* members may still be searching the last sums */
+    const bool apart = TD_SOLO && scale.logits; /* in a loop of their own, exponentials vectorise */
     TD_ROLLED_IN_TEAMS
-    for (uint32_t i = stretch.start; i < stretch.end; i++)
-        sums[i] = td_weight(scale, td_rank_value(list[i]));
+    for (uint32_t i = stretch.start; i < stretch.end; i++) {
+        const float x = td_rank_value(list[i]);
+        sums[i] = apart ? td_exponent(scale, x) : td_weight(scale, x);
+    }
+    if (apart) {
+        for (size_t i = 0; i < n; i++)
+            sums[i] = td_exp(sums[i]);
+    }
     TD_ROLLED_IN_TEAMS
     for (uint32_t i = stretch.start; i < stretch.end; i++)
         mine += sums[i];
