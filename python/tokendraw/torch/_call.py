@@ -4,7 +4,6 @@ from typing import Any
 
 import torch
 
-from .._libraries import warn_of_gradient
 from .._results import Draw
 from . import _ops, _packing
 
@@ -18,13 +17,6 @@ def call(function: str, rows: torch.Tensor, given: dict[str, Any]) -> Any:
     settings = {name: value for name, value in given.items() if value is not None}
     if "stream" in settings:
         raise TypeError("stream is given, but ops run on the current one; use torch.cuda.stream")
-    # A warning would break a compiled graph.
-    if not torch.compiler.is_compiling() and (
-        function not in _ops.DRAWING or "logprobs" in settings
-    ):
-        for name, value in {"the input": rows, **settings}.items():
-            if isinstance(value, torch.Tensor) and value.requires_grad:
-                warn_of_gradient(name)
     out = settings.pop("out", None)
     if "seed" in settings:
         settings["seed"] = _signed(settings["seed"])
