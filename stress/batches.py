@@ -157,6 +157,7 @@ def research(rng, size, vocab):
         size,
         pick(rng, [0, 0.2, 0.5]),
         top_n_sigma=(between(rng, 0.3, 6), 0),
+        top_h=(between(rng, 0.05, 1), 1),
         typical_p=(between(rng, 0.05, 1), 1),
         epsilon_cutoff=(magnitudes(rng, 0.1 / vocab, 0.1), 0),
         eta_cutoff=(magnitudes(rng, 0.1 / vocab, 0.1), 0),

@@ -220,6 +220,7 @@ static void choose_filters(int64_t columns) {
     set_real(&call.top_p, 2, 0, 1.05);
     set_real(&call.min_p, 4, -0.01, 0.3);
     set_real(&call.top_n_sigma, 8, 0, 4);
+    set_real(&call.top_h, 8, 0, 1);
     set_real(&call.typical_p, 6, 0, 1.05);
     set_real(&call.epsilon_cutoff, 8, 0, 3.0 / columns);
     set_real(&call.eta_cutoff, 8, 0, 3.0 / columns);

@@ -40,7 +40,7 @@ JUNK = [
 ]
 ODD_TYPES = [*FLOATS, *INTEGERS, *map(np.dtype, ["?", ">f2", ">f4", ">i8", "g", "F"])]
 FILTERS = ["top_p", "min_p", "top_n_sigma", "typical_p", "epsilon_cutoff", "eta_cutoff"]
-FILTERS += ["xtc_probability", "xtc_threshold"]
+FILTERS += ["top_h", "xtc_probability", "xtc_threshold"]
 REAL_EDITS = ["temperature", "repetition_penalty", "frequency_penalty", "presence_penalty"]
 REAL_EDITS += ["dry_multiplier", "dry_base"]
 WHOLE_EDITS = ["history_length", "penalty_window", "prompt_length", "no_repeat_ngram_size"]

@@ -117,6 +117,17 @@ def test_each_order_of_the_filters(me):
 
 
 @on_every_rank
+def test_top_h(me):
+    rows = logits(5, 700)
+    rows[0], rows[1, 1:], rows[2, 1:] = rows[0].round(), -np.inf, rows[2, 0] - 900
+    for ties in ("lowest-id", "keep", "transformers"):
+        for share in (-1, 0.37, 0.91, np.array([0.2, 0.5, 0.5, 1, 0.8])):
+            assert_as_plain(
+                me, rows, seed=1, step=0, logprobs=120, ties=ties, top_h=share, top_k=90
+            )
+
+
+@on_every_rank
 def test_cuts_among_equal_values(me):
     rows = logits(3, 700).round()
     rows[0] = np.copysign(0, rows[0])

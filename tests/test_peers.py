@@ -14,6 +14,8 @@ CHAINS = {
     "min-p": {"min_p": 0.02},
     "min-keep": {"top_k": 2, "top_p": 0.1, "min_p": 0.5, "min_keep": 4},
     "all": {"repetition_penalty": 1.3, "temperature": 1.7, "top_k": 40, "top_p": 0.9, "min_p": 0.1},
+    "top-h": {"top_h": 0.6},
+    "top-h-then-p": {"temperature": 1.5, "top_h": 0.9, "top_p": 0.9},
     "typical": {"typical_p": 0.8},
     "narrow-typical": {"typical_p": 0.1, "temperature": 1.5},
     "typical-min-keep": {"typical_p": 0.1, "min_keep": 6},
@@ -41,6 +43,7 @@ def processed_by_transformers(logits, min_keep=1, **settings):
     processors = {
         "repetition_penalty": module.RepetitionPenaltyLogitsProcessor,
         "temperature": module.TemperatureLogitsWarper,
+        "top_h": lambda share: module.TopHLogitsWarper(share),
         "top_k": functools.partial(module.TopKLogitsWarper, **keep),
         "top_p": functools.partial(module.TopPLogitsWarper, **keep),
         "min_p": functools.partial(module.MinPLogitsWarper, **keep),

@@ -19,6 +19,20 @@ XTC = {"xtc_probability": 1}
 
 BY_HAND = [
     # ln FOUR has a deviation of 0.52, and lies 0, 0.29, 0.69 and 1.39 below its maximum.
+    # The running shares of H are 0.286, 0.569, 0.820 and 1.
+    (FOUR, {"top_h": 0.56}, {0}),
+    (FOUR, {"top_h": 0.57}, {0, 1}),
+    (FOUR, {"top_h": 0.99}, {0, 1, 2}),
+    (FOUR, {"top_h": -1}, {0}),
+    (FOUR, {"top_h": 0.1, "min_keep": 3}, {0, 1, 2}),
+    (FOUR, {"top_h": 0.57, "top_k": 2}, {0, 1}),  # it sees what top-k drops
+    (FOUR, {"top_h": 0.57, "top_n_sigma": 1.3}, {0}),  # but not what sigma does
+    (FOUR, {"top_h": 0.57, "top_p": 0.5, "order": "joint"}, {0, 1}),
+    ([0.25] * 4, {"top_h": 0.5}, {0, 1}),  # on the threshold
+    ([0.25] * 4, {"top_h": 0.5, "ties": "keep"}, {0, 1, 2, 3}),
+    ([0.25] * 4, {"top_h": 0.5, "ties": "transformers"}, {2, 3}),
+    ([1 / 256] * 256, {"top_h": 0.5}, set(range(50))),
+    ([1, 1e-30, 1e-30], {"top_h": 0.6}, {0, 1}),
     (FOUR, {"top_n_sigma": 0.5}, {0}),
     (FOUR, {"top_n_sigma": 1.3}, {0, 1}),  # the sample deviation would keep three
     (FOUR, {"top_n_sigma": 1.4}, {0, 1, 2}),
@@ -168,7 +182,13 @@ def test_xtc_without_a_seed_tosses_afresh(backend):
     assert np.any(first != second)
 
 
-NAMES = ["top_n_sigma", "typical_p", "epsilon_cutoff", "eta_cutoff", "xtc_probability"]
+@pytest.mark.parametrize(("gap", "kept"), [(700, {0, 1}), (740, {0, 1}), (800, {0})])
+def test_top_h_where_the_best_token_has_all_the_weight(gap, kept, backend):
+    filtered = backend.filter_logits([0, -gap, -gap], top_h=0.6)
+    assert set(np.flatnonzero(np.isfinite(filtered))) == kept
+
+
+NAMES = ["top_n_sigma", "top_h", "typical_p", "epsilon_cutoff", "eta_cutoff", "xtc_probability"]
 
 
 @pytest.mark.parametrize("name", [*NAMES, "xtc_threshold"])
@@ -190,6 +210,7 @@ def test_nan_in_device_memory_makes_its_row_bad(name, cuda):
 
 FILTERS = {
     "sigma": {"top_n_sigma": np.array([2, 5.5])},
+    "top-h": {"top_h": np.array([0.4, 0.97])},
     "typical": {"typical_p": np.array([0.2, 0.95])},
     "epsilon": {"epsilon_cutoff": np.array([3e-4, 2e-6])},
     "eta": {"eta_cutoff": np.array([2e-3, 1e-5])},

@@ -68,6 +68,7 @@ def test_from_string_names_what_it_leaves(rest):
         ({"num_beams": 4}, {"num_beams": 1, "temperature": 2}, {"temperature": 2, "top_k": 50}),
         ({"no_repeat_ngram_size": 1}, {}, {"temperature": 0, "no_repeat_ngram_size": 1}),
         ({"do_sample": True, "typical_p": 0.3}, {}, {"top_k": 50, "typical_p": 0.3}),
+        ({"do_sample": True, "top_h": 0.4}, {}, {"top_k": 50, "top_h": 0.4}),
         ({"do_sample": True, "eta_cutoff": 0.2}, {}, {"top_k": 50, "eta_cutoff": 0.2}),
         ({"do_sample": True, "epsilon_cutoff": 0.1}, {}, {"top_k": 50, "epsilon_cutoff": 0.1}),
         ({"do_sample": True, "epsilon_cutoff": 1.0}, {}, {"top_k": 50}),
@@ -87,7 +88,7 @@ def test_generation_config_brings_its_rule_for_ties():
 
 @pytest.mark.parametrize(
     "field",
-    [{"num_beams": 2}, {"top_h": 0.9}, {"suppress_tokens": [0]}, {"forced_bos_token_id": 0}],
+    [{"num_beams": 2}, {"suppress_tokens": [0]}, {"forced_bos_token_id": 0}],
     ids=str,
 )
 def test_generation_config_that_cannot_be_followed(field):

@@ -47,6 +47,7 @@ def make_cases(device):
     edits = {"history": best, "repetition_penalty": 1.5, "presence_penalty": per_row / 4}
     research = {
         **{"top_n_sigma": 3.0, "typical_p": 0.95, "epsilon_cutoff": 1e-4, "eta_cutoff": 1e-4},
+        **{"top_h": 0.99},
         **{"xtc_probability": 0.5, "xtc_threshold": 0.02, "seed": 2, "step": 1, "lane": per_row},
         **{"history": best.repeat(1, 2), "no_repeat_ngram_size": 3, "dry_multiplier": 0.8},
         **{"dry_base": 1.5, "dry_allowed_length": 1, "dry_window": 9, "dry_breakers": [5, 7]},

@@ -163,6 +163,8 @@ typedef struct td_call {
     td_integer no_repeat_ngram_size, dry_allowed_length, dry_window;
     td_real dry_multiplier, dry_base;
     td_array dry_breakers; /* integers: token ids, negative for padding */
+
+    td_real top_h; /* a research filter */
 } td_call;
 
 /* Fills the first `size` bytes of a call with the defaults: one row, one worker, every filter and

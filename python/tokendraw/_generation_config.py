@@ -46,9 +46,8 @@ UNFOLLOWED: dict[str, Any] = {
     "token_healing": False,
     "watermarking_config": None,
 }
-UNFOLLOWED_IF_SAMPLING = {"top_h": None}
 UNFOLLOWED_IF_GREEDY = {"penalty_alpha": 0}
-REFUSABLE = UNFOLLOWED | UNFOLLOWED_IF_SAMPLING | UNFOLLOWED_IF_GREEDY
+REFUSABLE = UNFOLLOWED | UNFOLLOWED_IF_GREEDY
 
 # Fields for the loop around the draw: its length, special tokens, caches, outputs and drafts.
 FOR_THE_LOOP = {
@@ -71,7 +70,6 @@ FOR_SAMPLING: dict[str, tuple[Any, ...]] = {
         for keyword in _keywords.TABLE.values()
         if keyword.group == "FILTER" and keyword.switch != "NEVER"
     },
-    **dict.fromkeys(UNFOLLOWED_IF_SAMPLING, (1,)),
     "temperature": (0, 1),
     "top_k": (-1, 0, 1, 50),
 }
@@ -97,7 +95,7 @@ def read(config: Any, overrides: dict[str, Any]) -> dict[str, Any]:
     samples = fields.get("do_sample", False)
     if samples not in (True, False):
         raise TypeError(f"do_sample is {samples!r}; pass True or False")
-    _refuse(fields, UNFOLLOWED | (UNFOLLOWED_IF_SAMPLING if samples else UNFOLLOWED_IF_GREEDY))
+    _refuse(fields, UNFOLLOWED if samples else REFUSABLE)
 
     settings = UNSET | {name: value for name, value in fields.items() if _is_ours(name, value)}
     settings.setdefault("ties", "transformers")

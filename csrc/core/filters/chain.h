@@ -6,6 +6,7 @@
 #include "core/filters/cuts.h"
 #include "core/filters/nucleus.h"
 #include "core/filters/sigma.h"
+#include "core/filters/top_h.h"
 #include "core/filters/typical.h"
 #include "core/filters/xtc.h"
 #include "core/row/team.h"
@@ -63,6 +64,8 @@ TD_INLINE td_filtered td_filter(td_row *row, td_kept kept, td_scale scale) {
         kept = td_keep_first(row, kept, 1, false);
     if (TD_ON(row, SIGMA))
         kept = td_apply_sigma(row, kept);
+    if (TD_ON(row, TOP_H))
+        kept = td_apply_top_h(row, kept);
     if (TD_ON(row, MIN_P) && TD_ON(row, MIN_P_FIRST))
         kept = td_apply_min_p(row, kept, scale);
     if (TD_ON(row, TOP_K))

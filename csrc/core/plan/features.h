@@ -13,7 +13,7 @@ typedef uint64_t td_features;
 #define TD_FEATURES(X)                                                                             \
     /* Switched on by a setting: see TD_SETTINGS */                                                \
     X(GREEDY) X(TOP_K) X(TOP_P) X(MIN_P) X(MIN_KEEP) X(SIGMA) X(TYPICAL) X(EPSILON) X(ETA) X(XTC)  \
-    X(PENALTIES) X(NGRAM_BAN) X(DRY)                                                               \
+    X(TOP_H) X(PENALTIES) X(NGRAM_BAN) X(DRY)                                                      \
     /* By an array that is present: see TD_ARRAYS */                                               \
     X(SPARSE_BIAS) X(DENSE_BIAS) X(MASK) X(BITMASK) X(IDS) X(FILTERED)                             \
     /* By an option of the call: see plan.c */                                                     \

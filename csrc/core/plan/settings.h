@@ -58,6 +58,7 @@ typedef enum td_keyword_group {
     X(dry_allowed_length,   integer, TD_ANY_INTEGER, 2,      EDIT,    NEVER,   NONE)               \
     X(dry_window,           integer, TD_ANY_INTEGER, 0,      EDIT,    NEVER,   NONE)               \
     X(top_n_sigma,          real,    TD_NOT_NAN,     0,      FILTER,  ABOVE,   SIGMA)              \
+    X(top_h,                real,    TD_NOT_NAN,     1,      FILTER,  BELOW,   TOP_H)              \
     X(typical_p,            real,    TD_NOT_NAN,     1,      FILTER,  BELOW,   TYPICAL)            \
     X(epsilon_cutoff,       real,    TD_NOT_NAN,     0,      FILTER,  ABOVE,   EPSILON)            \
     X(eta_cutoff,           real,    TD_NOT_NAN,     0,      FILTER,  ABOVE,   ETA)                \

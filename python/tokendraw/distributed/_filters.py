@@ -9,7 +9,13 @@ from collections.abc import Callable
 import torch
 
 from .. import _native
-from ..reference._filters import FILTERS, FILTERS_THAT_KEEP_TIES, SIGMA_DEPTH, TYPICAL_MARGIN
+from ..reference._filters import (
+    FILTERS,
+    FILTERS_THAT_KEEP_TIES,
+    SIGMA_DEPTH,
+    TOP_H_TOKENS,
+    TYPICAL_MARGIN,
+)
 from ..reference._rules import SLACK
 from . import _keys
 from ._ranks import UNREACHED, Ordering, Ranks
@@ -65,6 +71,24 @@ def _sigma(kept: Kept, n: torch.Tensor) -> None:
     mean = kept.ranks.sum(torch.where(near, kept.below, 0.0)) / count
     sd = (kept.ranks.sum(torch.where(near, (kept.below - mean) ** 2, 0.0)) / count).sqrt()
     kept.cut("top_n_sigma", n > 0, (kept.below == 0) | (kept.below * SLACK <= n * sd))
+
+
+def _top_h(kept: Kept, share: torch.Tensor) -> None:
+    last = kept.by_rank.reach(kept.mask, torch.full_like(share, TOP_H_TOKENS))
+    among = kept.mask & (kept.keys <= last)
+    others = among & (kept.keys != kept.best)
+    # Each -r ln r is taken over the second token's r, so that none underflows.
+    second = kept.ranks.max(torch.where(others, kept.log_w, -torch.inf))
+    lifted = torch.where(others, (kept.log_w - second).exp(), 0.0)
+    total = kept.ranks.sum(lifted)
+    rest = total * second.exp()
+    terms = torch.where(others, lifted * (rest.log1p() - kept.log_w), total * (rest.log1p() / rest))
+    terms = torch.where(among & (rest > 0), terms, 0.0)
+    entropy = kept.ranks.sum(terms).clamp(min=torch.finfo(terms.dtype).tiny)
+    beyond = kept.by_rank.reach(terms / entropy, share / SLACK)
+    passes = among & (rest > 0) & (kept.keys < beyond)
+    last = kept.ranks.max(torch.where(passes, kept.keys, kept.best))
+    kept.cut("top_h", share < 1, kept.up_to("top_h", last))
 
 
 def _top_k(kept: Kept, k: torch.Tensor) -> None:
@@ -128,6 +152,7 @@ def _xtc(kept: Kept, probability: torch.Tensor) -> None:
 
 RULES: dict[str, Callable[[Kept, torch.Tensor], None]] = {
     "top_n_sigma": _sigma,
+    "top_h": _top_h,
     "top_k": _top_k,
     "top_p": _top_p,
     "min_p": _min_p,

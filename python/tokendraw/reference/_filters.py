@@ -9,9 +9,10 @@ from ._rules import SLACK, XTC_COIN, Doubles, Integers, Row, Singles, coin, log_
 
 TYPICAL_MARGIN = 2.0**-20
 SIGMA_DEPTH = 2.0**13
+TOP_H_TOKENS = 100
 
 # Each filter goes by the name of the setting that switches it on.
-FIRST = ("top_n_sigma",)
+FIRST = ("top_n_sigma", "top_h")
 LAST = ("epsilon_cutoff", "eta_cutoff", "xtc_probability")
 FILTERS = {
     "k-then-p": (*FIRST, "top_k", "top_p", "min_p", "typical_p", *LAST),
@@ -86,6 +87,8 @@ def passing(name: str, row: Row, kept: Kept, everything: Kept) -> int | None:
     """m, for a filter that keeps the first tokens in rank; None if the filter is off."""
     if name == "top_k" and row.top_k > 0:
         return row.top_k
+    if name == "top_h" and row.top_h < 1:
+        return within_entropy(kept.only(slice(TOP_H_TOKENS)).log_w, row.top_h)
     if name == "top_n_sigma" and row.top_n_sigma > 0:
         x = log_weights(row, kept.values, 1.0)
         below = x[0] - x
@@ -103,6 +106,18 @@ def passing(name: str, row: Row, kept: Kept, everything: Kept) -> int | None:
     else:
         return None
     return int(np.count_nonzero(passes))
+
+
+def within_entropy(log_w: Doubles, share: float) -> int:
+    log_w = log_w - log_w[0]
+    rest = np.exp(log_w[1:]).sum()
+    if rest == 0:
+        return 1
+    # Each -r ln r, times a factor that keeps it from underflowing.
+    lifted = np.exp(log_w[1:] - log_w[1])
+    first = lifted.sum() * (np.log1p(rest) / rest)
+    running = np.cumsum([first, *(lifted * (np.log1p(rest) - log_w[1:]))])
+    return int(np.count_nonzero(running <= share * running[-1] / SLACK))
 
 
 def typical(row: Row, kept: Kept) -> Kept:

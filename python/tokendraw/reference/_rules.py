@@ -54,6 +54,7 @@ class Filters:
     top_p: float = 1.0
     min_p: float = 0.0
     top_n_sigma: float = 0.0
+    top_h: float = 1.0
     typical_p: float = 1.0
     epsilon_cutoff: float = 0.0
     eta_cutoff: float = 0.0
