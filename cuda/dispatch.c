@@ -78,7 +78,8 @@ static uint32_t choose_threads(const td_device *device, const td_launch *launch,
     const uint32_t spans = groups_of(plan) / launch->crew * 4;
     const uint32_t most = TD_MOST_THREADS;
     const uint64_t room = (uint64_t)device->multiprocessors * most;
-    uint32_t threads = roomy && spans > most ? most : most / 2;
+    const bool any_k = plan->features & ~plan->fixed & TD_F(TOP_K);
+    uint32_t threads = roomy && (spans > most || any_k) ? most : most / 2;
     /* Where rows come in waves, smaller blocks hide one another's finishes better. */
     while (!roomy && threads > TD_LEAST_THREADS && (uint64_t)plan->row_count * threads > room &&
            spans <= 16 * threads)

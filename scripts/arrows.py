@@ -24,8 +24,6 @@ SEARCHED = ["csrc", "csrc/include", "cuda"]
 # Each of these stands for all that it includes: the words that every later file uses.
 VOCABULARIES = {"portable.h", "plan.h", "team.h", "isa.h", "dispatch.h", "team.cuh"}
 
-NAME = ("csrc/core", "csrc/cpu", "cuda/")  # where each name is traced to an include
-
 NAME = r"(?:td|TD)_\w+"
 DECLARATIONS = [
     rf"^#define ({NAME})",

@@ -83,3 +83,8 @@ def test_an_edit_reaches_each_column_of_an_id_listed_twice(edit, value, backend)
 )
 def test_largest_token_id(columns, backend):
     assert_equal(backend.sample([0, 1], seed=0, **columns), np.int64(2**31 - 1))
+
+
+def test_a_greedy_row_of_one_token_in_a_wide_array(backend):
+    rows = np.zeros((3, 5000), np.float32)
+    assert backend.sample_logits(rows, count=1, temperature=0).tolist() == [0, 0, 0]
