@@ -1,5 +1,6 @@
 /* The kernel for every call: any layout, edit, filter and result. */
 #define TD_SERVED TD_EVERYTHING
+#define TD_NEAR_ORIGIN td_near
 
 #include "kernels/quick.cuh"
 

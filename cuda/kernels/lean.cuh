@@ -3,14 +3,19 @@
 #ifndef TD_CUDA_KERNELS_LEAN_CUH
 #define TD_CUDA_KERNELS_LEAN_CUH
 
-#include "team/machine.cuh"
+#include "team/traits.cuh"
 
 #define TD_ALIGNED_ITEMS
 
-template <typename T> struct td_near_piece {
-    T *pointer;
+/* Pieces are attached to this address, which leaves each with its offset in its low word. */
+#define TD_NEAR_ORIGIN ((char *)(UINT64_C(1) << 32))
 
-    __device__ __forceinline__ operator T *() const { return td_as_shared(pointer); }
+template <typename T> struct td_near_piece {
+    T *attached;
+
+    __device__ __forceinline__ operator T *() const {
+        return (T *)(td_near + (int32_t)(uintptr_t)attached);
+    }
 };
 
 #define TD_PIECE_OF(type) td_near_piece<type>

@@ -15,8 +15,6 @@
 #include "core/row/open.h"
 #include "core/summary/summary.h"
 
-extern __shared__ __align__(16) char td_near[];
-
 /* Functions that are not inlined reach the plan by its address, and a kernel's parameters are slow
  * to read that way. */
 static __shared__ td_plan td_my_plan;
@@ -64,9 +62,9 @@ TD_INLINE void td_find_memory(const td_grid &grid, uint32_t number) {
     if (td_lane() < TD_ARRAY_COUNT)
         td_find_array(plan, index, &td_my_row, td_lane());
     if (td_lane() < TD_PIECE_COUNT)
-        td_attach_piece(plan, &td_my_row, td_lane(), td_near,
+        td_attach_piece(plan, &td_my_row, td_lane(), TD_NEAR_ORIGIN,
                         TD_SERVED & TD_F(FAR) ? grid.far + blockIdx.x * plan->layout.far_bytes
-                                              : td_near);
+                                              : TD_NEAR_ORIGIN);
 }
 
 TD_INLINE void td_read_settings(const td_grid &grid, uint32_t number) {

@@ -50,7 +50,7 @@ TD_INLINE uint32_t td_crew_pool(const uint32_t *, td_rank *ranks, uint32_t room)
  * then fetches the other shares. */
 template <uint32_t width> TD_NOINLINE void td_add_up_across(uint32_t *words, uint32_t n) {
     const uint32_t share = (n + td_teams() - 1) / td_teams(), first = td_team() * share;
-    words = td_as_shared(words);
+    words = (uint32_t *)(td_near + (int32_t)((char *)words - td_near));
     td_crew_sync(); /* all have counted */
     TD_ROLLED
     for (uint32_t i = first + threadIdx.x; i < TD_MIN(first + share, n); i += blockDim.x) {

@@ -92,11 +92,6 @@ template <typename T> TD_INLINE const T *td_as_global(const T *parameter) {
     return parameter;
 }
 
-template <typename T> TD_INLINE T *td_as_shared(T *pointer) {
-    __builtin_assume(__isShared(pointer));
-    return pointer;
-}
-
 /* Clusters of blocks, from sm_90 on. Before that, each block is one. */
 #if __CUDA_ARCH__ >= 900
 #define TD_IN_CLUSTER(work, otherwise) (work)

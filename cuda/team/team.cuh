@@ -193,7 +193,8 @@ TD_INLINE void td_count_one(uint32_t *count) {
 }
 
 TD_INLINE void *td_near_pointer(void *pointer) {
-    return td_as_shared(pointer);
+    /* A lean kernel's pieces are made so already. */
+    return TD_SERVED & TD_F(FAR) ? td_near + (int32_t)((char *)pointer - td_near) : pointer;
 }
 
 TD_INLINE float td_group_max(float mine) {

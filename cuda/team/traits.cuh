@@ -16,4 +16,8 @@
 
 typedef uint32_t td_bits;
 
+/* A pointer that is made from this gets the quick instructions for shared memory. To promise the
+ * same with __builtin_assume(__isShared(...)) can make nvcc 13.0 drop live code. */
+extern __shared__ __align__(16) char td_near[];
+
 #endif
