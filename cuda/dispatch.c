@@ -1,5 +1,7 @@
 #include "dispatch.h"
 
+#include "core/plan/rules.h"
+
 /* All of these were tuned on an H200, with the card of docs/speed.md. */
 #define TD_LEAST_THREADS 64
 #define TD_PORTABLE_CREW 8
@@ -48,6 +50,39 @@ static uint32_t groups_of(const td_plan *plan) {
     return td_count_groups(plan->vocab_offset, (uint32_t)plan->input.length);
 }
 
+static bool varies(const td_plan *plan, int setting) {
+    for (int i = 0; i < plan->row_settings; i++) {
+        if (plan->per_row[i].setting == setting)
+            return true;
+    }
+    return false;
+}
+
+/* Whether some row's summary may need masses. */
+static bool may_weigh(const td_plan *plan) {
+    const bool listed = td_is_shortlisted(plan, plan->fixed, &plan->constants);
+    return plan->facts.weighed ||
+           (plan->features & TD_F(ROW_SETTINGS) && plan->features & TD_F(TOP_P) &&
+            (!listed || plan->features & TD_F(JOINT)));
+}
+
+/* `plain` streams before it has read a row's own settings. Masses that no row needs cost a split
+ * row less than waiting to know. */
+static bool streams_blindly(const td_plan *plan, uint32_t crew) {
+    return plan->rows[0] == plan->row_count && !varies(plan, TD_SETTING_count) &&
+           (!may_weigh(plan) || (!varies(plan, TD_SETTING_temperature) &&
+                                 (crew > 1 || !(plan->features & TD_F(ROW_SETTINGS)))));
+}
+
+static td_kernel choose_kernel(const td_plan *plan, uint32_t crew) {
+    const uint32_t forced = plan->trial.forced;
+    const bool large_k = plan->fixed & TD_F(TOP_K) && plan->constants.top_k > TD_MOST_THREADS;
+    if (forced & TD_FORCE_PAST_SERVE || !td_serves(TD_SERVE_SERVES, plan->features) || large_k)
+        return TD_GENERAL;
+    const bool plain = td_serves(TD_PLAIN_SERVES, plan->features) && streams_blindly(plan, crew);
+    return plain && !(forced & TD_FORCE_PAST_PLAIN) ? TD_PLAIN : TD_SERVE;
+}
+
 static uint32_t widest_crew(const td_device *device, const td_plan *plan) {
     /* A list longer than the shortlist is sorted where it is written, by one team. */
     if (plan->trial.forced & TD_FORCE_NO_CLUSTERS || plan->top_ids.length > plan->list_size)
@@ -64,8 +99,11 @@ static uint32_t choose_crew(const td_device *device, const td_plan *plan) {
     const uint32_t groups = groups_of(plan), widest = widest_crew(device, plan);
     if (plan->trial.crew)
         return TD_MIN(plan->trial.crew, widest);
-    const uint32_t wanted = TD_MAX(TD_MIN(TD_PORTABLE_CREW, groups / TD_LEAST_SLICE),
-                                   (groups + TD_TWO_TURNS - 1) / TD_TWO_TURNS);
+    /* A long finish has many exchanges, and those cost more in a wider crew. */
+    const uint32_t for_two_turns =
+        choose_kernel(plan, widest) == TD_GENERAL ? 0 : (groups + TD_TWO_TURNS - 1) / TD_TWO_TURNS;
+    const uint32_t wanted =
+        TD_MAX(TD_MIN(TD_PORTABLE_CREW, groups / TD_LEAST_SLICE), for_two_turns);
     uint32_t crew = groups > TD_SHORT_ROW ? TD_MIN(widest, wanted) : 1;
     while (crew > 1 && device->crews[crew] < plan->row_count)
         crew--;
@@ -84,23 +122,12 @@ static uint32_t choose_threads(const td_device *device, const td_launch *launch,
     while (!roomy && threads > TD_LEAST_THREADS && (uint64_t)plan->row_count * threads > room &&
            spans <= 16 * threads)
         threads /= 2;
-    while (launch->kernel != TD_GENERAL && threads < most && threads < plan->constants.top_k &&
-           plan->constants.top_k <= most)
+    while (threads < plan->constants.top_k && plan->constants.top_k <= most)
         threads *= 2;
     threads = plan->trial.threads ? TD_MIN(plan->trial.threads, most) : threads;
     while (threads < 32 * launch->crew)
         threads *= 2;
     return threads;
-}
-
-static td_kernel choose_kernel(const td_plan *plan) {
-    const uint32_t forced = plan->trial.forced;
-    const bool large_k = plan->fixed & TD_F(TOP_K) && plan->constants.top_k > TD_MOST_THREADS;
-    if (forced & TD_FORCE_PAST_SERVE || !td_serves(TD_SERVE_SERVES, plan->features) || large_k)
-        return TD_GENERAL;
-    const bool plain =
-        plan->rows[0] == plan->row_count && td_serves(TD_PLAIN_SERVES, plan->features);
-    return plain && !(forced & TD_FORCE_PAST_PLAIN) ? TD_PLAIN : TD_SERVE;
 }
 
 static void choose_shape(const td_device *device, td_launch *launch) {
@@ -112,7 +139,8 @@ static void choose_shape(const td_device *device, td_launch *launch) {
     td_lay_out(plan, crew, alone ? device->near_bytes : shared, true);
     /* Rather than leave a lean kernel, or keep much in far memory, a block takes a whole
      * multiprocessor, and then less of the row. */
-    const bool spreads = choose_kernel(plan) != TD_GENERAL || plan->layout.far_bytes > shared / 2;
+    const bool spreads =
+        choose_kernel(plan, crew) != TD_GENERAL || plan->layout.far_bytes > shared / 2;
     const uint32_t widest =
         plan->trial.crew ? crew : TD_MIN(widest_crew(device, plan), TD_PORTABLE_CREW / 2);
     for (uint32_t wider = crew; spreads && plan->layout.far_bytes && wider <= TD_MAX(widest, crew);
@@ -124,7 +152,7 @@ static void choose_shape(const td_device *device, td_launch *launch) {
         td_lay_out(plan, crew, alone ? device->near_bytes : shared, true);
     launch->crew = crew;
     add_features(plan, plan->layout.far_bytes ? TD_F(FAR) : 0);
-    launch->kernel = choose_kernel(plan);
+    launch->kernel = choose_kernel(plan, crew);
     /* A batch waits for the row whose nucleus takes most passes, and one block makes them all. */
     const bool waits_for_one = launch->kernel != TD_GENERAL && groups_of(plan) > TD_LONG_ROW &&
                                plan->facts.weighed && rows <= 4 * device->multiprocessors;
@@ -161,7 +189,7 @@ void td_dispatch(const td_device *device, td_launch *launch) {
         .kernel = (uint8_t)launch->kernel,
         .plan_vectors = (uint8_t)((used + 15) / 16),
         .logits = plan->logits,
-        .weighed = plan->facts.weighed,
+        .weighed = may_weigh(plan),
         .patches = (plan->features & TD_PATCHES) != 0,
         .times_early = !(plan->features & (TD_F(GREEDY) | TD_F(TOP_K))) &&
                        launch->threads < TD_MOST_THREADS &&

@@ -20,10 +20,10 @@ typedef enum td_kernel {
     TD_GENERAL = TD_ROUTE_general
 } td_kernel;
 
-#define TD_PLAIN_SERVES \
-    (TD_F(GREEDY) | TD_EVERYDAY_FILTERS | TD_ORDERS | TD_TIE_RULES | TD_F(REFUSED))
-#define TD_SERVE_SERVES \
-    (TD_PLAIN_SERVES | TD_F(ROW_SETTINGS) | TD_PATCHES | TD_MASKS | TD_LOGPROBS | TD_F(DRAFTS))
+#define TD_PLAIN_SERVES                                                                   \
+    (TD_F(GREEDY) | TD_EVERYDAY_FILTERS | TD_ORDERS | TD_TIE_RULES | TD_F(ROW_SETTINGS) | \
+     TD_F(REFUSED))
+#define TD_SERVE_SERVES (TD_PLAIN_SERVES | TD_PATCHES | TD_MASKS | TD_LOGPROBS | TD_F(DRAFTS))
 
 /* Each is a translation unit of its own, so that the driver loads or compiles only those in use. */
 const void *td_plain_kernel(void);

@@ -28,8 +28,8 @@ def dispatch(tmp_path_factory):
 
 
 KERNELS = {
-    "plain": ["", "greedy", "k p", "p", "k history", "greedy typical"],
-    "serve": ["row-p", "p logprob", "k bitmask", "k history penalty", "row-p history penalty"],
+    "plain": ["", "greedy", "k p", "p", "k history", "greedy typical", "k row-p", "k row-temperature"],
+    "serve": ["p row-temperature", "row-count", "p logprob", "k bitmask", "k history penalty", "row-p history penalty"],
     "general": [
         *("large-k", "typical", "top-h", "draws", "float64", "strided", "misaligned"),
         "long-history penalty typical",
@@ -43,6 +43,10 @@ KERNELS = {
 def test_a_call_takes_the_leanest_kernel_that_serves_it(kernel, rows, device, dispatch):
     taken = {words: dispatch(words, rows, device=device).kernel for words in KERNELS[kernel]}
     assert taken == dict.fromkeys(KERNELS[kernel], kernel)
+
+
+def test_masses_are_summed_on_chance_only_for_split_rows(dispatch):
+    assert [dispatch("row-p", rows).kernel for rows in (8, 1024)] == ["plain", "serve"]
 
 
 def test_rows_split_only_while_the_gpu_has_room(dispatch):

@@ -27,7 +27,8 @@ CALLS = {
     "k-p-as-transformers": ({**K_P, "ties": "transformers"}, "plain top_k"),
     "p": ({"top_p": 0.95}, "plain race"),
     "p-with-min-keep": ({"top_p": 0.95, "min_keep": 2}, "plain finish deferred"),
-    "row-settings": ({"top_k": np.array([5, 400])}, "serve streamed top_k"),
+    "row-k": ({"top_k": np.array([5, 400])}, "plain top_k"),
+    "row-temperature": ({"temperature": np.array([0.5, 0.9]), "top_p": 0.9}, "serve streamed race"),
     "temperature-logprob": ({"temperature": 0.8, "logprobs": 0}, "serve streamed tallied race"),
     "k-p-raw": (K_P | RAW, "serve streamed tallied top_k"),
     "p-logprob": ({"top_p": 0.95, "logprobs": 0}, "serve streamed race"),
@@ -104,6 +105,7 @@ def test_a_new_feature_switches_every_shortcut_off(call, kernels):
 
 def test_each_row_of_a_server_takes_its_own_route(kernels):
     settings = {"temperature": np.array([0, 1, 1, 1]), "top_k": np.array([0, 50, 0, 0])}
+    settings["top_p"] = np.array([1, 1, 0.9, 1])
     rows = make_rows((4, VOCAB))
     rows[3, -1] = np.nan
     taken = routes_of(kernels, settings, rows)

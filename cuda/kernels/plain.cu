@@ -1,4 +1,4 @@
-/* The kernel for calls whose settings the host knows, with no edit and no report. All warps but
+/* The kernel for calls with no edit and no report. All warps but
  * one stream at once, as the host says, while that one opens the row. */
 #define TD_SERVED TD_PLAIN_SERVES
 

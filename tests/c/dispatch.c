@@ -27,6 +27,8 @@ static void add(td_call *call, const char *word) {
     ON("typical") call->typical_p.value = 0.9;
     ON("top-h") call->top_h.value = 0.5;
     ON("row-p") call->top_p.rows = rows_of(TD_FLOAT32, 1);
+    ON("row-temperature") call->temperature.rows = rows_of(TD_FLOAT32, 1);
+    ON("row-count") call->count.rows = rows_of(TD_INT32, 1);
     ON("logprob") call->logprob = rows_of(TD_FLOAT32, 1);
     ON("bitmask") call->bitmask = rows_of(TD_INT32, (call->input.length + 31) / 32);
     ON("history") call->history = rows_of(TD_INT64, 2048);
