@@ -127,8 +127,12 @@ TD_INLINE bool td_quick_race(td_row *row, td_outcome *outcome) {
     if (TD_ON(row, MIN_P)) {
         kept = td_cut(row, kept,
                       td_weight_floor(td_filter_scale(row, max), row->settings.min_p * TD_SLACK));
-        weight = td_weigh_groups(row, fine, td_rank_value(kept.range.lo)).weight *
-                 (row->logits ? 1 : scale.fine);
+        /* Where so few groups can pass, a crew opens them all sooner than it weighs them. */
+        const bool few =
+            td_teams() > 1 && total <= 1024 * row->settings.min_p && !TD_ON(row, TEMPERATURE_LAST);
+        weight = few ? 1
+                     : td_weigh_groups(row, fine, td_rank_value(kept.range.lo)).weight *
+                           (row->logits ? 1 : scale.fine);
     }
 
     /* See td_race_in_row for the scores of the waves. A listed set needs none. */

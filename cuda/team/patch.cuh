@@ -10,7 +10,7 @@
 #include "core/edits/patches.h"
 #include "core/row/span.h"
 
-#define TD_PATCHES_AT_ONCE 4 /* that a thread loads before it uses any */
+#define TD_PATCHES_AT_ONCE 8 /* that a thread loads before it uses any */
 
 /* The slots that a list of ids names in the slice. */
 struct td_named_slots {
@@ -24,18 +24,19 @@ struct td_named_slots {
         TD_ROLLED
         for (uint32_t first = threadIdx.x; first < length;
              first += TD_PATCHES_AT_ONCE * blockDim.x) {
-            uint32_t low[TD_PATCHES_AT_ONCE], high[TD_PATCHES_AT_ONCE];
+            uint64_t named[TD_PATCHES_AT_ONCE];
             TD_UNROLL
             for (int i = 0; i < TD_PATCHES_AT_ONCE; i++) {
                 const uint32_t at = first + i * blockDim.x;
-                const uint32_t *id = (const uint32_t *)(ids + (size_t)at * stride);
-                low[i] = at < length ? id[0] : UINT32_MAX;
-                high[i] = at < length && wide ? id[1] : 0;
+                const char *id = ids + (size_t)at * stride;
+                named[i] = at >= length ? UINT32_MAX
+                           : wide       ? __ldg((const uint64_t *)id)
+                                        : __ldg((const uint32_t *)id);
             }
             TD_UNROLL
             for (int i = 0; i < TD_PATCHES_AT_ONCE; i++) {
-                if (high[i] == 0 && low[i] - first_id - start < count)
-                    use(low[i] - first_id, first + i * blockDim.x);
+                if (named[i] - (first_id + start) < count)
+                    use((uint32_t)named[i] - first_id, first + i * blockDim.x);
             }
         }
     }

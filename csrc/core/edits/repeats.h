@@ -85,11 +85,11 @@ TD_NOINLINE void td_match_lengths(const uint32_t *ids, uint32_t n, uint32_t *len
         }
         if (i <= n)
             lengths[i] = length;
-        const int64_t first = ~td_team_max(open ? ~((int64_t)i << 32 | length) : INT64_MIN);
-        if (first == INT64_MAX) {
+        if (!td_team_any(open)) {
             start += td_members();
             continue;
         }
+        const int64_t first = ~td_team_max(open ? ~((int64_t)i << 32 | length) : INT64_MIN);
         period = (uint32_t)(first >> 32);
         end = td_end_of_match(ids, n, period, (uint32_t)first);
         start = period + 1;

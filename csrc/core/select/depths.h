@@ -27,8 +27,8 @@ TD_INLINE float td_depth_floor(bool logits, float best, uint32_t bin) {
     return logits ? best - depth : td_bits_float((uint32_t)TD_MAX(bits, 0));
 }
 
-/* A rank that the best m tokens of a range reach, from one pass. Overwrites the shortlist. */
-TD_NOINLINE td_rank td_floor_of_tokens(td_row *row, td_range range, uint32_t m) {
+/* The bin of the m-th token of a range, from one pass. Overwrites the shortlist. */
+TD_NOINLINE uint32_t td_depth_of_tokens(td_row *row, td_range range, uint32_t m) {
     uint32_t *depths = (uint32_t *)td_near_pointer(row->scratch.depths), reaching = 0;
     const float best = td_rank_value(range.hi), least = td_rank_value(range.lo);
     const bool logits = row->logits;
@@ -44,9 +44,17 @@ TD_NOINLINE td_rank td_floor_of_tokens(td_row *row, td_range range, uint32_t m) 
             td_atomic_add(&depths[td_depth_bin(logits, best, span[j])], 1);
     }
     td_crew_add_up(depths, TD_DEPTHS, 1);
-    const td_rank floor =
-        td_rank_floor(td_depth_floor(logits, best, td_depth_reaching(depths, m, &reaching)));
+    return td_depth_reaching(depths, m, &reaching);
+}
+
+TD_INLINE td_rank td_rank_of_depth(const td_row *row, td_range range, uint32_t bin) {
+    const td_rank floor = td_rank_floor(td_depth_floor(row->logits, td_rank_value(range.hi), bin));
     return TD_MAX(range.lo, floor);
+}
+
+/* A rank that the best m tokens of a range reach. */
+TD_INLINE td_rank td_floor_of_tokens(td_row *row, td_range range, uint32_t m) {
+    return td_rank_of_depth(row, range, td_depth_of_tokens(row, range, m));
 }
 
 #endif

@@ -2,6 +2,7 @@
 #ifndef TD_CORE_SELECT_SELECT_H
 #define TD_CORE_SELECT_SELECT_H
 
+#include "core/row/span.h"
 #include "core/row/team.h"
 #include "core/row/weight.h"
 #include "core/select/depths.h"
@@ -24,11 +25,11 @@ TD_NOINLINE td_rank td_floor_among(td_row *row, td_tallied_from source, uint32_t
     return bracket.range.lo;
 }
 
-/* The rank of the m-th token in a range, or range.lo. It takes a few passes, whatever the row. */
-TD_NOINLINE td_rank td_select_in_row(td_row *row, td_range range, uint32_t m) {
+/* The rank of the m-th token in a range, or range.lo. `bracket` is a part of it that holds that
+ * token, if there is one. It takes a few passes, whatever the row. */
+TD_NOINLINE td_rank td_select_in_row(td_row *row, td_range range, td_bracket bracket, uint32_t m) {
     const td_scale unused = {0, 0, 0, 0, 0, false};
-    td_bracket bracket = td_open_bracket(range, row->count);
-    const uint32_t most = row->list_size / 4;
+    const uint32_t most = row->list_size / (TD_SOLO ? 4 : 1); /* a team gathers the more cheaply */
     while (td_is_wide(bracket, most)) {
         uint32_t queued = td_queue_reaching(row, bracket.range.lo);
         bracket = td_narrow(row, TD_FROM_QUEUE, queued, bracket, m, unused);
@@ -86,7 +87,7 @@ TD_NOINLINE td_gathered td_gather_fewer(td_row *row, uint32_t queued, td_range r
         got.count = td_gather_range(row, range, td_unsorted(row), room);
     }
     if (got.count > room) {
-        got.lo = range.lo = td_select_in_row(row, range, m);
+        got.lo = range.lo = td_select_in_row(row, range, td_open_bracket(range, row->count), m);
         got.count = td_gather_range(row, range, td_unsorted(row), room);
     }
     got.count = TD_MIN(got.count, room); /* more only if an id is listed many times */
@@ -148,14 +149,35 @@ TD_INLINE td_kept td_try_listing(td_row *row, td_kept kept, uint32_t most) {
     return td_try_listing_to(row, kept, kept.range.lo, most);
 }
 
-/* For an m past the shortlist's size. Overwrites the shortlist. */
+/* How many tokens reach a value. */
+TD_INLINE uint32_t td_count_from(td_row *row, float least) {
+    const uint32_t queued = td_queue(row, row->scratch.max, least);
+    uint32_t mine = 0;
+    TD_EACH_QUEUED (g, row, queued) {
+        float buffer[TD_SPAN];
+        mine += td_count_ones(td_reach(td_read_span(row, g, buffer), least));
+    }
+    return (uint32_t)td_crew_sum(mine);
+}
+
+/* For an m past the shortlist's size. A round of selection costs many instructions for each token
+ * in its bracket, so cheaper passes narrow that first. Overwrites the shortlist. */
 TD_NOINLINE td_rank td_select_far(td_row *row, td_range range, uint32_t m) {
-    if (m <= row->groups)
+    if (m <= row->groups) {
         range.lo = td_floor_among(row, TD_FROM_SUMMARY, td_queue_reaching(row, range.lo), range, m,
                                   m + m / 32 + 8);
-    else
-        range.lo = td_floor_of_tokens(row, range, m);
-    return td_select_in_row(row, range, m);
+        return td_select_in_row(row, range, td_open_bracket(range, row->count), m);
+    }
+    const uint32_t bin = td_depth_of_tokens(row, range, m);
+    range.lo = td_rank_of_depth(row, range, bin);
+    td_bracket bracket = td_open_bracket(range, row->count);
+    const td_rank ceiling = bin ? td_rank_of_depth(row, range, bin - 1) : range.lo;
+    const uint32_t above = ceiling > range.lo ? td_count_from(row, td_rank_value(ceiling)) : m;
+    if (above < m) {
+        bracket.range.hi = ceiling - 1;
+        bracket.above = above;
+    }
+    return td_select_in_row(row, range, bracket, m);
 }
 
 /* A rank that the first m of the kept reach, and no other. */
