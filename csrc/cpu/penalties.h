@@ -2,10 +2,8 @@
 #ifndef TD_CPU_PENALTIES_H
 #define TD_CPU_PENALTIES_H
 
-#include "core/edits/history.h"
 #include "core/edits/logit.h"
 #include "core/edits/patches.h"
-#include "core/row/span.h"
 #include "core/row/team.h"
 #include "core/summary/summary.h"
 #include "cpu/chains.h"

@@ -7,10 +7,8 @@
 #include "cpu/team.h"
 
 #include "core/finish.h"
-#include "core/plan/rules.h"
 #include "core/plan/settle.h"
 #include "core/row/open.h"
-#include "core/summary/summary.h"
 #include "cpu/arrivals.h"
 #include "cpu/cut.h"
 #include "cpu/guess.h"

@@ -48,7 +48,8 @@ TD_INLINE bool td_reads_through(const td_row *row, td_features any) {
     return TD_SERVED & ~TD_AS_GIVEN & any && row->edits & TD_SERVED & any;
 }
 
-/* core/row/lanes.h shows these for one lane. */
+/* core/row/lanes.h shows these for one lane. A back end defines them before it includes this. */
+/* NOLINTBEGIN(readability-redundant-declaration) */
 TD_INLINE td_vec td_vec_splat(float x);
 TD_INLINE td_vec td_vec_load(const float *from);
 TD_INLINE void td_vec_store(float *to, td_vec x);
@@ -60,6 +61,7 @@ TD_INLINE td_vec td_vec_if_reach(td_vec x, td_vec floor, td_vec then);
 TD_INLINE td_vec td_vec_keep(uint32_t word, int first, td_vec x, td_vec blank);
 TD_INLINE float td_vec_fold_max(td_vec x);
 TD_INLINE float td_vec_fold_sum(td_vec x);
+/* NOLINTEND(readability-redundant-declaration) */
 
 /* Approximations: see TD_ROUGH. */
 TD_INLINE td_vec td_vec_exp2(td_vec x);

@@ -16,12 +16,12 @@ TD_INLINE uint32_t td_queue_reaching(td_row *row, td_rank lo) {
  * room. */
 TD_INLINE bool td_append_ranks(const td_row *row, uint32_t g, const float *span, td_bits bits,
                                uint32_t *claims, td_rank *to, uint32_t room) {
-    const uint32_t n = td_count_ones(bits), flip = row->flip;
+    const uint32_t n = td_count_ones(bits);
     uint32_t at = n ? td_claim(claims, n) : 0;
     if (at + n > room)
         return false;
     if (TD_SPAN_IN_REGISTERS && n > TD_SPAN / 4 && !TD_ON(row, IDS)) {
-        const uint32_t first_id = row->first_id + td_slot(g, 0);
+        const uint32_t first_id = row->first_id + td_slot(g, 0), flip = row->flip;
         TD_EACH_SET (j, bits)
             to[at++] = td_rank_of(span[j], first_id + j, flip);
     } else {
