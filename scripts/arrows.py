@@ -41,7 +41,7 @@ def code_of(path: Path) -> str:
 def includes(path: Path) -> list[Path]:
     found = []
     for name in re.findall(r'^#include "(.*)"', code_of(path), re.M):
-        places = [Path(folder, name) for folder in (path.parent, *SEARCHED)]
+        places = [Path(folder, name) for folder in (str(path.parent), *SEARCHED)]
         found.append(next(place for place in places if place.exists()))
     return found
 

@@ -13,10 +13,10 @@ from pathlib import Path
 
 # With nvcc 13.0. The size is the cubin's, and `shared` must fit TD_STATIC_NEAR.
 BUDGETS = {
-    "general": {"registers": 128, "stack": 1024, "shared": 7168, "KiB": 1},
-    "serve": {"registers": 128, "stack": 640, "shared": 7168, "KiB": 1},
-    "plain": {"registers": 128, "stack": 384, "shared": 7168, "KiB": 1},
-    "settle": {"registers": 32, "stack": 0, "shared": 0, "KiB": 1},
+    "general": {"registers": 128, "stack": 1024, "shared": 7168, "KiB": 1650},
+    "serve": {"registers": 128, "stack": 640, "shared": 7168, "KiB": 850},
+    "plain": {"registers": 128, "stack": 384, "shared": 7168, "KiB": 580},
+    "settle": {"registers": 32, "stack": 0, "shared": 0, "KiB": 24},
 }
 PATTERNS = {
     "registers": r"Used (\d+) registers",

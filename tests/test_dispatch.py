@@ -28,8 +28,24 @@ def dispatch(tmp_path_factory):
 
 
 KERNELS = {
-    "plain": ["", "greedy", "k p", "p", "k history", "greedy typical", "k row-p", "k row-temperature"],
-    "serve": ["p row-temperature", "row-count", "p logprob", "k bitmask", "k history penalty", "row-p history penalty"],
+    "plain": [
+        "",
+        "greedy",
+        "k p",
+        "p",
+        "k history",
+        "greedy typical",
+        "k row-p",
+        "k row-temperature",
+    ],
+    "serve": [
+        "p row-temperature",
+        "row-count",
+        "p logprob",
+        "k bitmask",
+        "k history penalty",
+        "row-p history penalty",
+    ],
     "general": [
         *("large-k", "typical", "top-h", "draws", "float64", "strided", "misaligned"),
         "long-history penalty typical",
