@@ -202,7 +202,7 @@ static bool parts_agree(const td_call *call, const td_plan *plan) {
     bool details = present(&call->top_ids) || present(&call->support) || present(&call->entropy);
     if (!call->logits && (edits || is_on(&call->temperature, 1)))
         return false;
-    return present(&call->input) && present(&call->tokens) != present(&call->filtered) &&
+    return present(&call->tokens) != present(&call->filtered) &&
            (present(&call->tokens) || !present(&call->logprob)) &&
            (present(&call->logprob) || !details) &&
            present(&call->top_ids) == present(&call->top_logprobs) &&
@@ -275,7 +275,7 @@ static td_status plan_whole_call(const td_call *call, td_plan *plan) {
     plan->features = plan->fixed = 0;
     td_status status = take_arrays(call, extras, plan);
     if (status == TD_OK)
-        status = take_settings(call, plan);
+        status = present(&call->input) ? take_settings(call, plan) : TD_BAD_COMBINATION;
     if (status != TD_OK)
         return status;
     if (!parts_agree(call, plan))
