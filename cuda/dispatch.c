@@ -2,7 +2,7 @@
 
 #include "core/plan/rules.h"
 
-/* All of these were tuned on an H200, with the card of docs/speed.md. */
+/* All of these were tuned on an H200 and an H100, with the card of docs/speed.md. */
 #define TD_LEAST_THREADS 64
 #define TD_PORTABLE_CREW 8
 #define TD_LEAST_SLICE 96 /* groups, in a slice that is worth its share of the exchanges */
@@ -99,9 +99,12 @@ static uint32_t choose_crew(const td_device *device, const td_plan *plan) {
     const uint32_t groups = groups_of(plan), widest = widest_crew(device, plan);
     if (plan->trial.crew)
         return TD_MIN(plan->trial.crew, widest);
-    /* A long finish has many exchanges, and those cost more in a wider crew. */
-    const uint32_t for_two_turns =
-        choose_kernel(plan, widest) == TD_GENERAL ? 0 : (groups + TD_TWO_TURNS - 1) / TD_TWO_TURNS;
+    /* A wider crew's exchanges cost a long finish more than it gains, and it must leave room for
+     * the next call to start early. */
+    const uint32_t for_two_turns = choose_kernel(plan, widest) == TD_GENERAL
+                                       ? 0
+                                       : TD_MIN((groups + TD_TWO_TURNS - 1) / TD_TWO_TURNS,
+                                                device->multiprocessors / 2 / plan->row_count);
     const uint32_t wanted =
         TD_MAX(TD_MIN(TD_PORTABLE_CREW, groups / TD_LEAST_SLICE), for_two_turns);
     uint32_t crew = groups > TD_SHORT_ROW ? TD_MIN(widest, wanted) : 1;

@@ -66,7 +66,7 @@ def test_masses_are_summed_on_chance_only_for_split_rows(dispatch):
 
 
 def test_rows_split_only_while_the_gpu_has_room(dispatch):
-    assert [dispatch(rows=rows).crew for rows in (1, 8, 32, 64, 128, 1024)] == [10, 9, 3, 2, 1, 1]
+    assert [dispatch(rows=rows).crew for rows in (1, 8, 32, 64, 128, 1024)] == [10, 8, 3, 2, 1, 1]
     assert dispatch(columns=4096).crew == dispatch(device="a100").crew == 1
 
 

@@ -10,7 +10,7 @@
 #include "core/edits/patches.h"
 #include "core/row/span.h"
 
-#define TD_PATCHES_AT_ONCE 8 /* that a thread loads before it uses any */
+#define TD_PATCHES_AT_ONCE 4 /* that a thread loads before it uses any */
 
 /* The slots that a list of ids names in the slice. */
 struct td_named_slots {

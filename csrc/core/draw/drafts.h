@@ -15,33 +15,19 @@
 
 #define TD_TURNS_AHEAD 4
 
-/* A member's own. Infinite if the span holds what is no probability. */
-TD_INLINE double td_sum_probs(const float *span) {
-    double sum = 0;
-    TD_EACH_ITEM (j, reduction(+ : sum))
-        sum += span[j];
-    return td_span_max(span, false) <= FLT_MAX ? sum : INFINITY;
-}
-
-TD_INLINE const float *td_read_draft_probs(const td_row *row, uint32_t g, float *buffer) {
-    const uint32_t later = g + TD_TURNS_AHEAD * td_members() / TD_PARTS;
-    if (td_is_sliced(row, later) && td_column_of(row, later, 0) < row->count)
-        td_expect(td_item(&row->draft_probs, td_column_of(row, later, 0)));
-    return td_read_view(row, &row->draft_probs, g, 0, buffer);
-}
-
-/* Sums the draft's probabilities into the row, and says whether they can be used. Two spans are
- * loaded before either is used. */
+/* Sums the draft's probabilities into the row, and says whether they can be used. */
 TD_NOINLINE bool td_sum_draft_probs(td_row *row) {
-    const uint32_t step = td_members() / TD_PARTS, end = row->slice.end;
     double total = 0;
-    TD_ROLLED_IN_TEAMS
-    for (uint32_t g = td_first_group(row) + td_member() / TD_PARTS; g < end; g += 2 * step) {
-        float buffers[2][TD_SPAN];
-        const float *first = td_read_draft_probs(row, g, buffers[0]);
-        const float *second = td_read_draft_probs(row, g + step < end ? g + step : g, buffers[1]);
-        total += td_sum_probs(first);
-        total += g + step < end ? td_sum_probs(second) : 0;
+    TD_EACH_SLICED (g, row) {
+        const uint32_t later = g + TD_TURNS_AHEAD * td_members() / TD_PARTS;
+        if (td_is_sliced(row, later) && td_column_of(row, later, 0) < row->count)
+            td_expect(td_item(&row->draft_probs, td_column_of(row, later, 0)));
+        float buffer[TD_SPAN];
+        const float *span = td_read_view(row, &row->draft_probs, g, 0, buffer);
+        double sum = 0;
+        TD_EACH_ITEM (j, reduction(+ : sum))
+            sum += span[j];
+        total += td_span_max(span, false) <= FLT_MAX ? sum : INFINITY;
     }
     total = td_crew_sum(total);
     if (td_leads())
