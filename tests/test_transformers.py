@@ -3,6 +3,7 @@
 import copy
 import functools
 import importlib.util
+import inspect
 import sys
 
 import pytest
@@ -261,6 +262,9 @@ def test_filter_passes_over_left_padding(model, penalty, loop):
 @pytest.mark.parametrize("kind", ["decoder", "encoder-decoder"])
 @pytest.mark.parametrize("more", [{}, {"num_return_sequences": 2}, {"num_beams": 2}], ids=str)
 def test_filter_penalises_a_padded_batch_as_generate_does(kind, more, device):
+    theirs = inspect.getsource(transformers.GenerationMixin._get_logits_processor)
+    if kind == "decoder" and "prompt_ignore_length" not in theirs:
+        pytest.skip("this version of transformers penalises the padding too")
     wanted = {"return_dict_in_generate": True, "output_scores": True, "top_k": 0, **more}
     model, penalty = tiny_model(kind, device), {"repetition_penalty": 3.0}
     plain, _ = run(model, **wanted, **penalty)
