@@ -165,12 +165,13 @@ TD_INLINE const float *td_load_packed(const char *group, td_type type, float *bu
     return buffer;
 }
 
-TD_INLINE const float *td_load_span(const td_row *row, const td_view *view, uint32_t g, float blank,
+TD_INLINE bool td_can_load_span(const td_row *row, const td_view *view, uint32_t g) {
+    return view->packed && td_group_is_whole(row, g);
+}
+
+TD_INLINE const float *td_load_span(const td_row *row, const td_view *view, uint32_t g,
                                     float *buffer) {
-    (void)blank;
-    return td_group_is_whole(row, g)
-               ? td_load_packed(td_item(view, g * TD_GROUP - row->skew), view->type, buffer)
-               : NULL;
+    return td_load_packed(td_item(view, g * TD_GROUP - row->skew), view->type, buffer);
 }
 
 /* td_read_edited, with a quicker way for the everyday edits of packed input. */

@@ -84,14 +84,19 @@ TD_INLINE void td_load_loosely(const char *at, uint32_t shift, td_type type, flo
     td_widen(raw, type, span);
 }
 
-TD_INLINE const float *td_load_span(const td_row *row, const td_view *view, uint32_t g, float,
+/* Whole vectors must not reach past the row's ends. */
+TD_INLINE bool td_can_load_span(const td_row *row, const td_view *view, uint32_t g) {
+    const uint32_t column = td_column_of(row, g, 0);
+    const uint32_t margin = (uintptr_t)td_item(view, column) % sizeof(uint4) ? TD_SPAN / 2 : 0;
+    return view->packed && column >= margin && column < row->count &&
+           row->count - column >= TD_SPAN + margin;
+}
+
+TD_INLINE const float *td_load_span(const td_row *row, const td_view *view, uint32_t g,
                                     float *buffer) {
-    const uint32_t size = td_type_size(view->type), column = td_slot(g, 0) - row->skew;
-    const char *at = view->data + (size_t)column * size;
-    const uint32_t shift = (uintptr_t)at % sizeof(uint4), margin = shift ? TD_SPAN / 2 : 0;
-    if (column < margin || column >= row->count || row->count - column < TD_SPAN + margin)
-        return NULL;
-    if (size == 4)
+    const char *at = td_item(view, td_column_of(row, g, 0));
+    const uint32_t shift = (uintptr_t)at % sizeof(uint4);
+    if (view->type == TD_FLOAT32)
         td_load_loosely<4>(at - shift, shift, view->type, buffer);
     else
         td_load_loosely<2>(at - shift, shift, view->type, buffer);

@@ -4,8 +4,8 @@
 #include "cases.h"
 #include "float_modes.h"
 
-/* So long that a row's summary does not fit in shared memory, and needs the workspace. */
-enum { ROWS = 2, VOCAB = 1 << 22 };
+/* So long that a row's summary does not fit a cluster's shared memory, and needs the workspace. */
+enum { ROWS = 2, VOCAB = 1 << 24 };
 
 static float logits[ROWS][VOCAB];
 static int32_t tokens[ROWS];
@@ -35,7 +35,7 @@ static td_call on_device(td_call call) {
 }
 
 static td_status run_on_host(const td_call *call) {
-    static char workspace[1 << 22];
+    static char workspace[1 << 24];
     return td_host_run(call, workspace, sizeof workspace);
 }
 

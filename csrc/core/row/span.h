@@ -143,9 +143,8 @@ TD_NOINLINE void td_read_items(const td_row *row, const td_view *view, uint32_t 
 /* This member's span of group g of an array, with `blank` in empty slots. */
 TD_INLINE const float *td_read_view(const td_row *row, const td_view *view, uint32_t g, float blank,
                                     float *buffer) {
-    const float *span = view->packed ? td_load_span(row, view, g, blank, buffer) : NULL;
-    if (span)
-        return span;
+    if (td_can_load_span(row, view, g))
+        return td_load_span(row, view, g, buffer);
     if (!TD_SPAN_IN_REGISTERS) {
         td_read_items(row, view, g, blank, buffer);
         return buffer;

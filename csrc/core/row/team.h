@@ -110,8 +110,10 @@ TD_INLINE float td_group_sum(float mine);
 
 /* Whether td_load_span can read adjacent items of this type from `data` on. */
 TD_INLINE bool td_packs(const char *data, td_type type);
-/* This member's span of group g of a packed view, in place or in `buffer`; NULL if it cannot. */
-TD_INLINE const float *td_load_span(const td_row *row, const td_view *view, uint32_t g, float blank,
+/* This member's span of group g of a view, in place or in `buffer`, if it can be loaded. The test
+ * is apart, since a pointer that may be NULL would move `buffer` from registers to memory. */
+TD_INLINE bool td_can_load_span(const td_row *row, const td_view *view, uint32_t g);
+TD_INLINE const float *td_load_span(const td_row *row, const td_view *view, uint32_t g,
                                     float *buffer);
 /* The same of the input, after its edits: td_read_edited, or any quicker way. The second is for the
  * few loops that everyday calls run, where speed is worth the size of the code. */
