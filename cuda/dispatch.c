@@ -7,7 +7,7 @@
 #define TD_PORTABLE_CREW 8
 #define TD_LEAST_SLICE 96 /* groups, in a slice that is worth its share of the exchanges */
 #define TD_SHORT_ROW 400  /* groups, in a row that one block reads sooner than a crew agrees */
-#define TD_TWO_TURNS (TD_MOST_THREADS / 2) /* groups, that a block reads in those */
+#define TD_TWO_TURNS (TD_MOST_THREADS / 2) /* groups that a block reads in two turns */
 #define TD_LONG_ROW 1024                   /* groups */
 #define TD_NEAR_OF_TWO (104 * 1024)        /* two blocks leave a cache for the loads in flight */
 

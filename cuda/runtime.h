@@ -1,6 +1,6 @@
 /* What the Python binding needs of the CUDA runtime, behind plain C types.
  *
- * Each function returns NULL, or the text of CUDA's error. A stream is a cudaStream_t of the
+ * A td_runtime_error is NULL, or the text of CUDA's error. A stream is a cudaStream_t of the
  * current device. td_runtime_allocate sets things up at first use, so two threads must not be in
  * it at once. */
 #ifndef TD_CUDA_RUNTIME_H

@@ -1,6 +1,5 @@
 /* The steps that the kernels are made of. A crew takes a row: each team opens it, patches and
- * summarises its own slice, and all finish it together.
- * The caller owns input, workspace and stream. */
+ * summarises its own slice, and all finish it together. */
 #ifndef TD_CUDA_KERNELS_STEPS_CUH
 #define TD_CUDA_KERNELS_STEPS_CUH
 

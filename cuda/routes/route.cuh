@@ -2,7 +2,7 @@
  *
  * At small batch a call waits on the finish's chain of dependent instructions, so everyday rows
  * have short ones of their own. A route names the features that it serves. It returns false, having
- * written no result and left the summary as it was, if a row needs the general finish after all. */
+ * written no result and left maxima and masses alone, if a row needs the general finish. */
 #ifndef TD_CUDA_ROUTES_ROUTE_CUH
 #define TD_CUDA_ROUTES_ROUTE_CUH
 

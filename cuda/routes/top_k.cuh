@@ -1,4 +1,4 @@
-/* The quick route for a top-k, with any top-p and min-p. The crew lists the best tokens, and then
+/* The quick route for a top-k, with top-p and min-p. The crew lists the best tokens, and then
  * a thread for each applies the filters to it and races it. */
 #ifndef TD_CUDA_ROUTES_TOP_K_CUH
 #define TD_CUDA_ROUTES_TOP_K_CUH
