@@ -173,11 +173,31 @@ static void choose_shape(const td_device *device, td_launch *launch) {
         launch->settles_early && (uint64_t)rows * crew * 2 <= device->multiprocessors;
 }
 
+/* Turns the launch into one with a warp for each row, if rows are short, and more than blocks would
+ * take at once. A warp does not make top-p's exact cut, and lists no tokens. */
+static bool choose_bulk(const td_device *device, td_launch *launch) {
+    td_plan *plan = &launch->plan;
+    const uint32_t forced = plan->trial.forced;
+    const bool many = plan->row_count > 2 * device->multiprocessors || forced & TD_FORCE_BULK;
+    const bool cuts = plan->features & TD_F(TOP_P) && plan->features & TD_F(KEPT_LOGPROBS);
+    if (!many || groups_of(plan) > TD_BULK_SLOTS / TD_GROUP || launch->crew > 1 ||
+        !td_serves(TD_BULK_SERVES, plan->features) || cuts || plan->top_ids.length ||
+        forced & (TD_FORCE_NO_BULK | TD_FORCE_PAST_SERVE))
+        return false;
+    launch->kernel = TD_SERVE;
+    launch->threads = plan->trial.threads ? TD_MIN(launch->threads, TD_MOST_THREADS / 2) : 128;
+    const uint32_t warps = launch->threads / 32;
+    launch->crews = (plan->row_count + warps - 1) / warps;
+    plan->layout.near_bytes = TD_MAX(plan->layout.near_bytes, (size_t)warps * td_bulk_bytes(plan));
+    return true;
+}
+
 void td_dispatch(const td_device *device, td_launch *launch) {
     td_plan *plan = &launch->plan;
     const bool packed = !is_scattered(plan);
     add_features(plan, packed ? 0 : TD_F(SCATTERED));
     choose_shape(device, launch);
+    const bool in_bulk = choose_bulk(device, launch);
     const size_t used = offsetof(td_plan, per_row) + plan->row_settings * sizeof(td_row_setting);
     launch->grid = (td_grid){
         .data = packed && plan->rows[0] == plan->row_count ? plan->input.data : NULL,
@@ -198,5 +218,6 @@ void td_dispatch(const td_device *device, td_launch *launch) {
                        launch->threads < TD_MOST_THREADS &&
                        2 * (uint64_t)plan->row_count > 3 * device->multiprocessors,
         .lets_next_start = launch->starts_early || td_verifies(plan),
+        .in_bulk = in_bulk,
     };
 }

@@ -3,6 +3,7 @@
 #define TD_CUDA_DISPATCH_H
 
 #include "core/plan/plan.h"
+#include "core/row/row.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -24,6 +25,10 @@ typedef enum td_kernel {
     (TD_F(GREEDY) | TD_EVERYDAY_FILTERS | TD_ORDERS | TD_TIE_RULES | TD_F(ROW_SETTINGS) | \
      TD_F(REFUSED))
 #define TD_SERVE_SERVES (TD_PLAIN_SERVES | TD_PATCHES | TD_MASKS | TD_LOGPROBS | TD_F(DRAFTS))
+
+/* Within `serve`, the route that gives each row a warp: see cuda/bulk/. */
+#define TD_BULK_SERVES ((TD_PLAIN_SERVES & ~TD_F(MIN_KEEP)) | TD_LOGPROBS | TD_F(DRAFTS))
+#define TD_BULK_SLOTS 2048
 
 /* Each is a translation unit of its own, so that the driver loads or compiles only those in use. */
 const void *td_plain_kernel(void);
@@ -49,7 +54,7 @@ typedef struct td_grid {
     uint32_t max_at, mass_at; /* this and the next line are for `plain` alone */
     float mass_scale;
     uint8_t type, skew, kernel, plan_vectors;
-    bool logits, weighed, patches, lets_next_start;
+    bool logits, weighed, patches, lets_next_start, in_bulk;
     bool times_early; /* for `plain`: rows will race, and stream for longer than one warp times them
                        */
 } td_grid;
@@ -66,6 +71,11 @@ typedef struct td_launch {
 /* Whether the GPU's vector loads can read adjacent items of this type from this address on. */
 TD_HOST_DEVICE bool td_gpu_packs(uint64_t address, td_type type) {
     return type >= TD_FLOAT16 && type <= TD_FLOAT32 && (address & (td_type_size(type) - 1)) == 0;
+}
+
+/* The near memory of such a warp. */
+TD_HOST_DEVICE uint32_t td_bulk_bytes(const td_plan *plan) {
+    return sizeof(td_row) + plan->slice_groups * TD_GROUP * sizeof(uint16_t);
 }
 
 /* For a launch whose plan is made and has rows. Fills in the rest, but for grid.far. */

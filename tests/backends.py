@@ -114,8 +114,8 @@ BACKENDS = [
 ]
 GPU_ROUTES = {
     "": {},
-    "-no-clusters": {"clusters": False},
-    "-serve": {"plain": False},
+    "-no-clusters": {"clusters": False, "bulk": True},
+    "-serve": {"plain": False, "bulk": False},
     "-general": {"serve": False, "crew": 3},
     "-exact": {"exact": True, "shortcuts": False},
 }

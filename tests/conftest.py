@@ -61,6 +61,18 @@ def forcing_fixture(name):
 backend, host, native, cpu, cuda = map(forcing_fixture, DEVICES)
 
 
+@pytest.fixture(
+    params=[
+        pytest.param(each, id=each.name, marks=[pytest.mark.gpu] * (each.name == "cuda"))
+        for each in BACKENDS
+        if each.name in ("cuda", "emulated")
+    ]
+)
+def kernels(request):
+    """The GPU's kernels, real or emulated, with no route forced."""
+    return request.param
+
+
 @pytest.fixture
 def torch(request):
     module = pytest.importorskip("torch")

@@ -76,6 +76,14 @@ def test_a_long_row_is_split_to_keep_its_summary_near(dispatch):
     assert dispatch(rows=1024, columns=2**21, device="a100").kernel == "general"
 
 
+def test_many_short_rows_have_a_warp_each(dispatch):
+    for words in "", "greedy", "large-k p", "k logprob", "row-count row-p":
+        assert dispatch(words, 4097, 2048)[:4] == ("serve", 1025, 1, 128)
+    assert dispatch("", 4097, 2049).crews == dispatch("p logprob", 4097, 2048).crews == 4097
+    assert dispatch("k bitmask", 4097, 2048).crews == 4097
+    assert dispatch("", 200, 2048).crews == 200
+
+
 def test_workspace_does_not_grow_with_the_batch(dispatch):
     some, many = (dispatch("long-history penalty", rows, 2**22) for rows in (1000, 100_000))
     assert some.workspace == many.workspace > 0
@@ -91,4 +99,5 @@ def test_every_shape_can_be_launched(device, dispatch):
         assert launch.threads in (64, 128, 256, 512)
         assert launch.threads >= 32 * launch.crew
         assert launch.near + 7168 <= SHARED_MEMORY[device]
-        assert launch.kernel == "general" or (launch.crews, launch.workspace) == (rows, 0)
+        crews = -(-rows // 4) if words == "k p" and rows > 264 and columns <= 2048 else rows
+        assert launch.kernel == "general" or (launch.crews, launch.workspace) == (crews, 0)

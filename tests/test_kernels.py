@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from backends import BACKENDS, forced
+from backends import forced
 from compare import assert_same_draw
 from layouts import BFLOAT16
 from problems import Problem
@@ -59,23 +59,12 @@ SHAPES = {
 }
 
 
-@pytest.fixture(
-    params=[
-        pytest.param(each, id=each.name, marks=[pytest.mark.gpu] * (each.name == "cuda"))
-        for each in BACKENDS
-        if each.name in ("cuda", "emulated")
-    ]
-)
-def kernels(request):
-    return request.param
-
-
-def routes_of(kernels, settings, rows=LOGITS, **force):
+def routes_of(kernels, settings, rows=LOGITS, logits=True, **force):
     """Checks a call's results, and gives how many of its rows took each route."""
     names = _native._routes().split()
     counts = kernels.put(np.zeros(len(names), np.uint32))
     interface = getattr(counts, "__cuda_array_interface__", None) or counts.__array_interface__
-    problem = Problem("routes", True, rows, {"seed": 3, "step": 4, **settings})
+    problem = Problem("routes", logits, rows, {"seed": 3, "step": 4, **settings})
     with forced(counts=interface["data"][0], **force):
         problem.check_draw(kernels)
     return {name: n for name, n in zip(names, kernels.get(counts).tolist(), strict=True) if n}
@@ -110,6 +99,12 @@ def test_each_row_of_a_server_takes_its_own_route(kernels):
     rows[3, -1] = np.nan
     taken = routes_of(kernels, settings, rows)
     assert taken == {"serve": 4, "streamed": 4, "greedy": 1, "top_k": 1, "race": 1, "finish": 1}
+
+
+def test_many_short_rows_have_a_warp_each(kernels):
+    rows = make_rows((301, 130), dtype=BFLOAT16)
+    assert routes_of(kernels, K_P, rows) == {"serve": 301, "bulk": 301}
+    assert routes_of(kernels, K_P, rows, bulk=False) == {"plain": 301, "top_k": 301}
 
 
 @pytest.mark.parametrize("extra", [{"bias": np.ones(VOCAB, np.float32)}, {"mask": LOGITS > -3}])

@@ -122,6 +122,7 @@ ROUTES = {
     ),
     "short-filter": route(SHORT, "few-levels", filtering=True, ties="keep", top_p=0.7),
     "many-short": route(MANY_SHORT, dtype=np.float16, top_p=0.9),
+    "many-short-spoiled": route((270, 1_025), spoiled=True, top_k=50, logprobs=0),
     "one-column": route((2, 1), logprobs=2),
 }
 

@@ -77,17 +77,17 @@ static PyObject *configure(PyObject *Py_UNUSED(module), PyObject *args) {
 }
 
 static PyObject *force(PyObject *Py_UNUSED(module), PyObject *args, PyObject *keywords) {
-    static char *names[] = {"cpu",   "threads", "exact", "clusters", "pools",  "shortcuts",
-                            "plain", "serve",   "crew",  "block",    "counts", NULL};
+    static char *names[] = {"cpu",   "threads", "exact", "clusters", "pools", "shortcuts", "plain",
+                            "serve", "crew",    "block", "counts",   "bulk",  NULL};
     run_options options = configured;
     td_trial *trial = &options.trial;
     const char *cpu = NULL;
-    PyObject *threads = Py_None;
+    PyObject *threads = Py_None, *bulk = Py_None;
     int exact = false, clusters = true, pools = true, shortcuts = true, plain = true, serve = true;
     unsigned long long counts = 0;
-    if (!PyArg_ParseTupleAndKeywords(args, keywords, "|zOppppppHHK", names, &cpu, &threads, &exact,
+    if (!PyArg_ParseTupleAndKeywords(args, keywords, "|zOppppppHHKO", names, &cpu, &threads, &exact,
                                      &clusters, &pools, &shortcuts, &plain, &serve, &trial->crew,
-                                     &trial->threads, &counts) ||
+                                     &trial->threads, &counts, &bulk) ||
         !find_isa(cpu, &options.isa) ||
         (threads != Py_None && !PyArg_Parse(threads, "i", &options.threads)))
         return NULL;
@@ -96,7 +96,8 @@ static PyObject *force(PyObject *Py_UNUSED(module), PyObject *args, PyObject *ke
     trial->counts = (uint32_t *)(uintptr_t)counts;
     trial->forced = (exact ? TD_FORCE_EXACT : 0) | (clusters ? 0 : TD_FORCE_NO_CLUSTERS) |
                     (shortcuts ? 0 : TD_FORCE_NO_SHORTCUTS) | (plain ? 0 : TD_FORCE_PAST_PLAIN) |
-                    (serve ? 0 : TD_FORCE_PAST_SERVE);
+                    (serve ? 0 : TD_FORCE_PAST_SERVE) | (bulk == Py_True ? TD_FORCE_BULK : 0) |
+                    (bulk == Py_False ? TD_FORCE_NO_BULK : 0);
     tdpy_options = options;
     return Py_NewRef(Py_None);
 }

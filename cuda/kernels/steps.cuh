@@ -66,9 +66,8 @@ TD_INLINE void td_find_memory(const td_grid &grid, uint32_t number) {
                                               : TD_NEAR_ORIGIN);
 }
 
-TD_INLINE void td_read_settings(const td_grid &grid, uint32_t number) {
+TD_INLINE void td_open_in_warp(uint32_t number, td_row *row) {
     const td_plan *plan = &td_my_plan;
-    td_row *row = &td_my_row;
     uint32_t index[TD_ROW_AXES];
     td_row_index(plan, number, index);
     for (uint32_t i = td_lane(); i < TD_SETTING_COUNT; i += TD_WARP)
@@ -82,11 +81,14 @@ TD_INLINE void td_read_settings(const td_grid &grid, uint32_t number) {
         own |= td_take_row_setting(plan, index, row, i);
     own = td_warp_or(own);
     __syncwarp(); /* the settings are whole */
-    if (td_lane() == 0) {
+    if (td_lane() == 0)
         td_open(plan, number, index, own, row);
-        if (plan->trial.counts && td_team() == 0)
-            td_count_one(&plan->trial.counts[grid.kernel]);
-    }
+}
+
+TD_INLINE void td_read_settings(const td_grid &grid, uint32_t number) {
+    td_open_in_warp(number, &td_my_row);
+    if (td_my_plan.trial.counts && td_lane() == 0 && td_team() == 0)
+        td_count_one(&td_my_plan.trial.counts[grid.kernel]);
 }
 
 /* The start of this team's slice travels to the L2 cache while the row is opened and patched. */

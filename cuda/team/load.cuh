@@ -55,6 +55,10 @@ template <int size> struct td_raw_span {
     }
 };
 
+TD_INLINE uint32_t td_blank_bits(td_type type, bool logits) {
+    return !logits ? 0 : type == TD_FLOAT32 ? 0xff800000 : type == TD_BFLOAT16 ? 0xff80 : 0xfc00;
+}
+
 TD_INLINE float td_widen_half(uint32_t bits, td_type type) {
     return type == TD_BFLOAT16 ? __uint_as_float(bits << 16)
                                : __half2float(__ushort_as_half((uint16_t)bits));

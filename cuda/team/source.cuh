@@ -51,12 +51,9 @@ TD_INLINE td_source td_source_of(const char *data, td_type type, uint32_t count,
 /* For a ragged row, with no sync after. */
 TD_INLINE void td_copy_ends(td_source source, uint32_t count, uint32_t skew, bool logits) {
     constexpr uint32_t each = TD_END_GROUPS * TD_GROUP;
-    const uint32_t lowest = source.type == TD_FLOAT32    ? 0xff800000
-                            : source.type == TD_BFLOAT16 ? 0xff80
-                                                         : 0xfc00;
     TD_SHARE (i, 2 * each) {
         const uint32_t slot = i % each + (i < each ? 0 : source.tail * TD_SPAN),
-                       blank = logits ? lowest : 0;
+                       blank = td_blank_bits(source.type, logits);
         char *to = td_ends[i / each] + source.shift();
         if (source.type == TD_FLOAT32)
             ((uint32_t *)to)[i % each] =

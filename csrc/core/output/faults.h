@@ -77,13 +77,18 @@ TD_NOINLINE void td_finish_bad_row(td_row *row, float max) {
         td_raise_flag(plan->any_bad);
 }
 
-/* The end of a good row. */
-TD_INLINE void td_close(const td_plan *plan, const td_row *row) {
+/* The end of a good row, for the one member that writes it. */
+TD_INLINE void td_close_alone(const td_plan *plan, const td_row *row) {
     const td_fault none = {TD_CAUSE_NONE, 0, 0};
-    if (td_writes() && plan->faults)
+    if (plan->faults)
         plan->faults[row->number] = none;
-    if (td_writes() && plan->advance == TD_ADVANCE_GOOD_ROWS && !TD_ON(row, DRAFTS))
+    if (plan->advance == TD_ADVANCE_GOOD_ROWS && !TD_ON(row, DRAFTS))
         td_put_step(plan, row->index, row->settings.step + 1);
+}
+
+TD_INLINE void td_close(const td_plan *plan, const td_row *row) {
+    if (td_writes())
+        td_close_alone(plan, row);
 }
 
 #endif

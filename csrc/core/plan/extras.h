@@ -14,7 +14,9 @@ enum {
     TD_FORCE_NO_CLUSTERS = 2,  /* run as on a GPU older than sm_90 */
     TD_FORCE_NO_SHORTCUTS = 4, /* run as for a new feature */
     TD_FORCE_PAST_PLAIN = 8,   /* take a later kernel than that one */
-    TD_FORCE_PAST_SERVE = 16
+    TD_FORCE_PAST_SERVE = 16,
+    TD_FORCE_BULK = 32, /* give each short row a warp, however few they are */
+    TD_FORCE_NO_BULK = 64
 };
 
 /* What a test can count: the rows that each kernel takes, that each finish settles, and that each
@@ -22,7 +24,7 @@ enum {
 /* clang-format off */
 #define TD_ROUTES(X)                                 \
     X(plain) X(serve) X(general)                     \
-    X(greedy) X(top_k) X(race) X(cut) X(finish)      \
+    X(greedy) X(top_k) X(race) X(cut) X(bulk) X(finish) \
     X(streamed) X(tallied) X(deferred) X(best_patched) X(quickly_patched)
 /* clang-format on */
 
