@@ -11,6 +11,9 @@
 #define TD_LONG_ROW 1024                   /* groups */
 #define TD_NEAR_OF_TWO (104 * 1024)        /* two blocks leave a cache for the loads in flight */
 
+#define TD_BULK_ROWS 4   /* of a block, where each has one warp */
+#define TD_WIDEST_BULK 4 /* warps for a row */
+
 TD_STATIC_ASSERT(sizeof(td_plan) / 16 <= UINT8_MAX, "the grid counts its vectors in a byte");
 TD_STATIC_ASSERT(sizeof(td_plan) + sizeof(td_grid) <= 4096, "they are a kernel's parameters");
 
@@ -173,23 +176,26 @@ static void choose_shape(const td_device *device, td_launch *launch) {
         launch->settles_early && (uint64_t)rows * crew * 2 <= device->multiprocessors;
 }
 
-/* Turns the launch into one with a warp for each row, if rows are short, and more than blocks would
- * take at once. A warp does not make top-p's exact cut, and lists no tokens. */
-static bool choose_bulk(const td_device *device, td_launch *launch) {
+/* Changes the launch to one in bulk if rows are short, and more than blocks would take at once. */
+static void choose_bulk(const td_device *device, td_launch *launch) {
     td_plan *plan = &launch->plan;
     const uint32_t forced = plan->trial.forced;
-    const bool many = plan->row_count > 2 * device->multiprocessors || forced & TD_FORCE_BULK;
-    const bool cuts = plan->features & TD_F(TOP_P) && plan->features & TD_F(KEPT_LOGPROBS);
-    if (!many || groups_of(plan) > TD_BULK_SLOTS / TD_GROUP || launch->crew > 1 ||
-        !td_serves(TD_BULK_SERVES, plan->features) || cuts || plan->top_ids.length ||
-        forced & (TD_FORCE_NO_BULK | TD_FORCE_PAST_SERVE))
-        return false;
-    launch->kernel = TD_SERVE;
-    launch->threads = plan->trial.threads ? TD_MIN(launch->threads, TD_MOST_THREADS / 2) : 128;
-    const uint32_t warps = launch->threads / 32;
-    launch->crews = (plan->row_count + warps - 1) / warps;
-    plan->layout.near_bytes = TD_MAX(plan->layout.near_bytes, (size_t)warps * td_bulk_bytes(plan));
-    return true;
+    uint32_t warps = 1; /* for a row */
+    while (warps * (TD_WARP_SLOTS / TD_GROUP) < groups_of(plan))
+        warps *= 2;
+    const bool pays = plan->row_count > 2 * device->multiprocessors && warps <= TD_WIDEST_BULK;
+    if (!(pays || forced & TD_FORCE_BULK) || forced & (TD_FORCE_NO_BULK | TD_FORCE_PAST_SERVE) ||
+        32 * warps > TD_MOST_THREADS || launch->crew > 1 ||
+        !td_serves(TD_BULK_SERVES, plan->features) || plan->top_ids.length)
+        return;
+    const uint32_t rows = warps > 1             ? 1
+                          : plan->trial.threads ? TD_MIN(launch->threads, TD_MOST_THREADS / 2) / 32
+                                                : TD_BULK_ROWS;
+    launch->kernel = TD_BULK;
+    launch->threads = 32 * warps * rows;
+    launch->crews = (plan->row_count + rows - 1) / rows;
+    plan->layout.near_bytes =
+        TD_MAX(plan->layout.near_bytes, (size_t)warps * rows * td_bulk_bytes(plan));
 }
 
 void td_dispatch(const td_device *device, td_launch *launch) {
@@ -197,7 +203,7 @@ void td_dispatch(const td_device *device, td_launch *launch) {
     const bool packed = !is_scattered(plan);
     add_features(plan, packed ? 0 : TD_F(SCATTERED));
     choose_shape(device, launch);
-    const bool in_bulk = choose_bulk(device, launch);
+    choose_bulk(device, launch);
     const size_t used = offsetof(td_plan, per_row) + plan->row_settings * sizeof(td_row_setting);
     launch->grid = (td_grid){
         .data = packed && plan->rows[0] == plan->row_count ? plan->input.data : NULL,
@@ -218,6 +224,5 @@ void td_dispatch(const td_device *device, td_launch *launch) {
                        launch->threads < TD_MOST_THREADS &&
                        2 * (uint64_t)plan->row_count > 3 * device->multiprocessors,
         .lets_next_start = launch->starts_early || td_verifies(plan),
-        .in_bulk = in_bulk,
     };
 }

@@ -3,7 +3,6 @@
 #define TD_CUDA_DISPATCH_H
 
 #include "core/plan/plan.h"
-#include "core/row/row.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -18,6 +17,7 @@ extern "C" {
 typedef enum td_kernel {
     TD_PLAIN = TD_ROUTE_plain,
     TD_SERVE = TD_ROUTE_serve,
+    TD_BULK = TD_ROUTE_bulk, /* for many short rows, ahead of the others */
     TD_GENERAL = TD_ROUTE_general
 } td_kernel;
 
@@ -25,14 +25,14 @@ typedef enum td_kernel {
     (TD_F(GREEDY) | TD_EVERYDAY_FILTERS | TD_ORDERS | TD_TIE_RULES | TD_F(ROW_SETTINGS) | \
      TD_F(REFUSED))
 #define TD_SERVE_SERVES (TD_PLAIN_SERVES | TD_PATCHES | TD_MASKS | TD_LOGPROBS | TD_F(DRAFTS))
-
-/* Within `serve`, the route that gives each row a warp: see cuda/bulk/. */
 #define TD_BULK_SERVES ((TD_PLAIN_SERVES & ~TD_F(MIN_KEEP)) | TD_LOGPROBS | TD_F(DRAFTS))
-#define TD_BULK_SLOTS 2048
+#define TD_WARP_SLOTS 2048 /* that one warp can hold */
+#define TD_ROW_BYTES 1280  /* for its td_row */
 
 /* Each is a translation unit of its own, so that the driver loads or compiles only those in use. */
 const void *td_plain_kernel(void);
 const void *td_serve_kernel(void);
+const void *td_bulk_kernel(void);
 const void *td_general_kernel(void);
 const void *td_settle_kernel(void);
 
@@ -54,7 +54,7 @@ typedef struct td_grid {
     uint32_t max_at, mass_at; /* this and the next line are for `plain` alone */
     float mass_scale;
     uint8_t type, skew, kernel, plan_vectors;
-    bool logits, weighed, patches, lets_next_start, in_bulk;
+    bool logits, weighed, patches, lets_next_start;
     bool times_early; /* for `plain`: rows will race, and stream for longer than one warp times them
                        */
 } td_grid;
@@ -73,9 +73,13 @@ TD_HOST_DEVICE bool td_gpu_packs(uint64_t address, td_type type) {
     return type >= TD_FLOAT16 && type <= TD_FLOAT32 && (address & (td_type_size(type) - 1)) == 0;
 }
 
-/* The near memory of such a warp. */
+/* In bulk: whether a row takes several warps, and the near memory of each warp. */
+TD_HOST_DEVICE bool td_is_wide(const td_plan *plan) {
+    return plan->slice_groups > TD_WARP_SLOTS / TD_GROUP;
+}
+
 TD_HOST_DEVICE uint32_t td_bulk_bytes(const td_plan *plan) {
-    return sizeof(td_row) + plan->slice_groups * TD_GROUP * sizeof(uint16_t);
+    return TD_ROW_BYTES + TD_MIN(plan->slice_groups * TD_GROUP, TD_WARP_SLOTS) * sizeof(uint16_t);
 }
 
 /* For a launch whose plan is made and has rows. Fills in the rest, but for grid.far. */

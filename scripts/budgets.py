@@ -15,6 +15,7 @@ from pathlib import Path
 BUDGETS = {
     "general": {"registers": 128, "stack": 1024, "shared": 7168, "KiB": 1650},
     "serve": {"registers": 128, "stack": 640, "shared": 7168, "KiB": 850},
+    "bulk": {"registers": 128, "stack": 576, "shared": 7168, "KiB": 780},
     "plain": {"registers": 128, "stack": 384, "shared": 7168, "KiB": 580},
     "settle": {"registers": 32, "stack": 0, "shared": 0, "KiB": 24},
 }

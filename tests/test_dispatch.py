@@ -76,10 +76,12 @@ def test_a_long_row_is_split_to_keep_its_summary_near(dispatch):
     assert dispatch(rows=1024, columns=2**21, device="a100").kernel == "general"
 
 
-def test_many_short_rows_have_a_warp_each(dispatch):
-    for words in "", "greedy", "large-k p", "k logprob", "row-count row-p":
-        assert dispatch(words, 4097, 2048)[:4] == ("serve", 1025, 1, 128)
-    assert dispatch("", 4097, 2049).crews == dispatch("p logprob", 4097, 2048).crews == 4097
+def test_many_short_rows_go_in_bulk(dispatch):
+    for words in "", "greedy", "large-k p", "p logprob", "row-count row-p":
+        assert dispatch(words, 4097, 2048)[:4] == ("bulk", 1025, 1, 128)
+        assert dispatch(words, 4097, 2049)[:4] == ("bulk", 4097, 1, 64)
+        assert dispatch(words, 4097, 8192)[:4] == ("bulk", 4097, 1, 128)
+    assert dispatch("", 4097, 8193).kernel == "plain"
     assert dispatch("k bitmask", 4097, 2048).crews == 4097
     assert dispatch("", 200, 2048).crews == 200
 

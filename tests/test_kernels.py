@@ -101,9 +101,9 @@ def test_each_row_of_a_server_takes_its_own_route(kernels):
     assert taken == {"serve": 4, "streamed": 4, "greedy": 1, "top_k": 1, "race": 1, "finish": 1}
 
 
-def test_many_short_rows_have_a_warp_each(kernels):
+def test_many_short_rows_go_in_bulk(kernels):
     rows = make_rows((301, 130), dtype=BFLOAT16)
-    assert routes_of(kernels, K_P, rows) == {"serve": 301, "bulk": 301}
+    assert routes_of(kernels, K_P, rows) == {"bulk": 301, "held": 301}
     assert routes_of(kernels, K_P, rows, bulk=False) == {"plain": 301, "top_k": 301}
 
 

@@ -4,8 +4,17 @@
 
 #include "bulk/held.cuh"
 
+#include "core/base/portable.h"
+#include "core/base/rank.h"
 #include "core/output/faults.h"
 #include "core/output/logprobs.h"
+#include "core/plan/features.h"
+#include "core/plan/plan.h"
+#include "core/plan/rules.h"
+#include "core/row/row.h"
+#include "core/row/span.h"
+#include "core/row/team.h"
+#include "core/row/weight.h"
 
 struct td_held_totals {
     float mass, moment; /* as in td_totals */
@@ -25,15 +34,15 @@ TD_INLINE td_held_totals td_total_held(const td_held &held, const td_row *row, f
             const float octaves =
                 scale.logits ? td_rough_exponents(scale, held.spans[t][j]) : td_fast_log2(weight);
             mass += weight;
-            moment = fmaf(weight, fmaxf(octaves, -FLT_MAX), moment);
+            moment = fmaf(weight, fmaxf(octaves, -150), moment); /* a subnormal's are -inf */
         }
     }
     /* The best probability's rough weight may be a little off 1. */
-    return {fmaxf(td_warp_sum(mass), 1), fminf(td_warp_sum(moment), 0) * (float)TD_LN_2,
+    return {fmaxf(td_held_sum(held, mass), 1), fminf(td_held_sum(held, moment), 0) * (float)TD_LN_2,
             td_count_held(held, td_next_value(held.blank))};
 }
 
-/* For one lane. */
+/* For one thread. */
 TD_INLINE void td_report_held(const td_plan *plan, const td_row *row, td_rank winner, float max,
                               td_held_totals totals) {
     auto put_float = [=](const td_array *array, float value) {

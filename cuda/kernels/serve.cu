@@ -3,7 +3,6 @@
 
 #include "kernels/lean.cuh"
 
-#include "kernels/bulk.cuh"
 #include "kernels/quick.cuh"
 
 #include "core/plan/plan.h"
@@ -12,11 +11,8 @@ static __global__ void __launch_bounds__(TD_MOST_THREADS)
     td_serve(const __grid_constant__ td_grid grid, const __grid_constant__ td_plan plan) {
     td_copy_plan<1>(grid, plan, threadIdx.x, blockDim.x);
     td_take_turn(grid);
-    const uint32_t first = td_cluster_number() * (grid.in_bulk ? td_warps() : 1);
-    TD_EACH_BIT (i, __builtin_expect(grid.in_bulk, 0) ? td_settle_in_bulk() : 1) {
-        td_summarise_row(grid, first + i);
-        td_finish_quickly();
-    }
+    td_summarise_row(grid, td_cluster_number());
+    td_finish_quickly();
 }
 
 const void *td_serve_kernel(void) {

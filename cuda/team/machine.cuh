@@ -92,6 +92,12 @@ template <typename T> TD_INLINE const T *td_as_global(const T *parameter) {
     return parameter;
 }
 
+/* The same bits, but the compiler keeps no work on them for later, which would take registers. */
+TD_INLINE uint64_t td_anew(uint64_t bits) {
+    asm volatile("" : "+l"(bits));
+    return bits;
+}
+
 /* Clusters of blocks, from sm_90 on. Before that, each block is one. */
 #if __CUDA_ARCH__ >= 900
 #define TD_IN_CLUSTER(work, otherwise) (work)

@@ -53,7 +53,8 @@ int main(int count, char **words) {
     if (status != TD_OK)
         return fputs(td_status_text(status), stderr), 1;
     td_dispatch(strcmp(words[1], "h200") ? &a100 : &h200, &launch);
-    const char *names[] = {[TD_PLAIN] = "plain", [TD_SERVE] = "serve", [TD_GENERAL] = "general"};
+    const char *names[] = {
+        [TD_PLAIN] = "plain", [TD_SERVE] = "serve", [TD_BULK] = "bulk", [TD_GENERAL] = "general"};
     printf("%s %u %u %u %zu %zu\n", names[launch.kernel], launch.crews, launch.crew, launch.threads,
            launch.plan.layout.near_bytes, launch.workspace);
     return 0;

@@ -15,7 +15,7 @@ enum {
     TD_FORCE_NO_SHORTCUTS = 4, /* run as for a new feature */
     TD_FORCE_PAST_PLAIN = 8,   /* take a later kernel than that one */
     TD_FORCE_PAST_SERVE = 16,
-    TD_FORCE_BULK = 32, /* give each short row a warp, however few they are */
+    TD_FORCE_BULK = 32, /* hold any rows in registers that fit, however few */
     TD_FORCE_NO_BULK = 64
 };
 
@@ -23,8 +23,8 @@ enum {
  * saving helps. */
 /* clang-format off */
 #define TD_ROUTES(X)                                 \
-    X(plain) X(serve) X(general)                     \
-    X(greedy) X(top_k) X(race) X(cut) X(bulk) X(finish) \
+    X(plain) X(serve) X(bulk) X(general)             \
+    X(greedy) X(top_k) X(race) X(cut) X(held) X(finish) \
     X(streamed) X(tallied) X(deferred) X(best_patched) X(quickly_patched)
 /* clang-format on */
 

@@ -11,6 +11,7 @@
 #define td_fast_log2(x) ((x) < FLT_MIN ? -INFINITY : log2f(x))
 #define td_prefetch(address) (void)(address)
 #define td_as_global(pointer) (pointer)
+#define td_anew(bits) (bits)
 #define td_cluster_size() emulated_cluster_size
 #define td_place_in_cluster() (blockIdx.x % emulated_cluster_size)
 #define td_cluster_number() (blockIdx.x / emulated_cluster_size)
