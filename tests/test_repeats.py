@@ -5,6 +5,7 @@ import functools
 import numpy as np
 import pytest
 
+from backends import REFERENCE
 from compare import assert_close, assert_equal
 from problems import Problem
 from rows import make_rows
@@ -160,6 +161,50 @@ def test_long_loop_takes_linear_time(period, backend):
     assert backend.filter_logits(logits, **settings)[:3].tolist() == [-8, 0, 0]
     filtered = backend.filter_logits(logits, history=history, no_repeat_ngram_size=size // 2)
     assert np.flatnonzero(filtered).tolist() == [0]
+
+
+def fibonacci_word(size):
+    shorter, word = [0], [0, 1]
+    while len(word) < size:
+        shorter, word = word, word + shorter
+    return np.array(word[:size])[::-1]
+
+
+@functools.lru_cache(maxsize=1)
+def self_similar_problem(size, padding):
+    """Matches of every length lie within one another, and many tokens follow them."""
+    rng = np.random.default_rng(size)
+    loops = [np.resize(rng.integers(3, size=period), size) for period in (1, 2, 31, 64, 100, 700)]
+    texts = np.array([*loops, fibonacci_word(size), np.arange(size) % 70 == 0] * 3)
+    spoiled = rng.random(texts.shape) < np.repeat([0, 0.001, 0.01], 8)[:, None]
+    texts = np.where(spoiled, rng.integers(200, size=texts.shape), texts)
+    pads = {"none": [], "ends": [0] * 45 + [size] * 600, "within": rng.integers(size, size=99)}
+    settings = {
+        "history": np.insert(texts, np.array(pads[padding], int), -1, axis=1),
+        "dry_multiplier": 1,
+        "dry_base": 1 + 2 / size,  # so that each length has its own finite penalty
+        "dry_allowed_length": rng.choice([0, 1, 2, 70], len(texts)),
+        "dry_window": rng.choice([0, 0, size // 2], len(texts)),
+        "dry_breakers": np.arange(190, 200),
+        "no_repeat_ngram_size": rng.choice([0, 0, 90], len(texts)),
+    }
+    logits = np.zeros((len(texts), 201), np.float32)
+    return logits, settings, REFERENCE.filter_logits(logits, **settings)
+
+
+@pytest.mark.parametrize("padding", ["none", "ends", "within"])
+@pytest.mark.parametrize("size", [31, 32, 33, 2048, 20_000])
+def test_texts_that_match_themselves(size, padding, native):
+    logits, settings, expected = self_similar_problem(size, padding)
+    assert_equal(native.filter_logits(logits, **settings), expected)
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("dtype", [np.int16, np.int32, np.int64])
+def test_a_long_history_of_any_type_and_stride(dtype, order, native):
+    logits, settings, expected = self_similar_problem(2048, "within")
+    history = settings["history"].astype(dtype, order)
+    assert_equal(native.filter_logits(logits, **settings | {"history": history}), expected)
 
 
 @functools.lru_cache(maxsize=1)

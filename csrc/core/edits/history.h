@@ -16,8 +16,70 @@ TD_INLINE int64_t td_id_at(const td_view *ids, uint32_t position) {
     return td_load_integer(td_item(ids, position), ids->type);
 }
 
+/* The loads that a member has in flight, in a pass that does little with each. */
+#define TD_DEEP (TD_SOLO ? 1 : 8)
+
+/* All that is past the last token id counts as one. */
+TD_INLINE uint32_t td_narrow_id(int64_t id) {
+    return (uint32_t)TD_MIN((uint64_t)id, (uint64_t)TD_MAX_TOKENS);
+}
+
+#define TD_PADDING UINT32_MAX /* as a narrow id */
+
+/* A member's own. Returns 1 unless the entry is padding. */
+TD_INLINE uint32_t td_skim_entry(int64_t id, uint32_t *to, size_t place) {
+    const uint32_t sign = (uint32_t)(id >> 63); /* TD_PADDING or 0 */
+    if (to)
+        to[place] = td_narrow_id(id) | sign;
+    return sign + 1;
+}
+
+/* The n adjacent ids of `size` bytes before `end`, for an n that TD_DEEP lines divide. Each
+ * TD_LINE members take that many lines at once, so that their offsets are constants. */
+TD_INLINE uint32_t td_skim_adjacent(const char *end, int size, uint32_t n, uint32_t *to) {
+    uint32_t real = 0;
+    TD_ROLLED_IN_TEAMS
+    for (uint32_t first = td_member() / TD_LINE * TD_LINE * TD_DEEP + td_member() % TD_LINE;
+         first < n; first += TD_DEEP * td_members()) {
+        const char *newest = end - ((size_t)first + 1) * size;
+        int64_t ids[TD_DEEP];
+        TD_UNROLL
+        for (ptrdiff_t i = 0; i < TD_DEEP; i++)
+            ids[i] = size == 8 ? ((const int64_t *)newest)[-i * TD_LINE]
+                               : ((const int32_t *)newest)[-i * TD_LINE];
+        TD_UNROLL
+        for (size_t i = 0; i < TD_DEEP; i++)
+            real += td_skim_entry(ids[i], to, first + i * TD_LINE);
+    }
+    return real;
+}
+
+/* For a team whose size TD_LINE divides: counts a window's entries that are not padding. Unless
+ * `to` is NULL, it gets all entries as narrow ids, newest first. */
+TD_NOINLINE uint32_t td_skim(td_window window, uint32_t *to) {
+    const td_view *ids = &window.ids;
+    const char *end = td_item(ids, window.end);
+    const int size = ids->type == TD_INT64 ? 8 : 4;
+    const bool adjacent = (ids->type == TD_INT64 || ids->type == TD_INT32) && ids->stride == size &&
+                          ((uintptr_t)end & (size - 1)) == 0;
+    const uint32_t n = window.end - window.start,
+                   whole = adjacent ? n - n % (TD_DEEP * TD_LINE) : 0;
+    uint32_t real =
+        size == 8 ? td_skim_adjacent(end, 8, whole, to) : td_skim_adjacent(end, 4, whole, to);
+    uint32_t total = 0;
+    TD_SHARE (i, n - whole)
+        real += td_skim_entry(td_id_at(ids, window.end - 1 - whole - i), to, whole + i);
+    td_team_count(real, &total);
+    return total;
+}
+
 /* The position of the n-th entry from the end that is not padding, or 0 if there are fewer. */
 TD_NOINLINE uint32_t td_count_back(td_view history, uint32_t length, int64_t n) {
+    while (!TD_SOLO && n > td_members() && length > 0) { /* the last n - 1 need only be counted */
+        const td_window later = {history, length - (uint32_t)TD_MIN(n - 1, length), length, 0};
+        n -= td_skim(later, NULL);
+        length = later.start;
+    }
     for (uint32_t end = length; end > 0; end -= TD_MIN(end, td_members())) {
         int64_t position = (int64_t)end - 1 - td_member();
         bool real = position >= 0 && td_id_at(&history, (uint32_t)position) >= 0;

@@ -181,17 +181,15 @@ TD_INLINE uint32_t td_build_patches(td_row *row, bool marks_stale) {
 
     const td_patcher to = td_start_patches(row, marks_stale);
     TD_WALK(windows, td_touch(&to, id));
-    TD_SHARE (i, recent) {
-        if (to.scratch.recent_runs[i + 1])
-            td_touch(&to, to.scratch.recent_ids[i]);
-    }
+    TD_EACH_REPEAT (i, to.scratch.repeats, recent)
+        td_touch(&to, to.scratch.recent_ids[i]);
     TD_SHARE (i, biased)
         td_touch(&to, td_id_at(&row->bias_ids, i));
     const uint32_t patches = td_number_patches(row, &to);
     TD_WALK(windows, td_count_entry(&to, id, occurs));
-    TD_SHARE (i, recent) {
+    TD_EACH_REPEAT (i, to.scratch.repeats, recent) {
         const uint32_t run = to.scratch.recent_runs[i + 1];
-        const uint32_t patch = run ? td_patch_named(&to, to.scratch.recent_ids[i]) : TD_NO_SLOT;
+        const uint32_t patch = td_patch_named(&to, to.scratch.recent_ids[i]);
         if (patch != TD_NO_SLOT)
             td_atomic_max(&to.scratch.runs[patch], run);
     }

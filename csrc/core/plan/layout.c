@@ -55,7 +55,8 @@ static void size_pieces(td_plan *plan, bool patches_first, size_t *sizes) {
     if (features & TD_REPEATS) {
         TD_NEED(runs, patches);
         TD_NEED(breakers, td_table_cells(plan->dry_breakers.length));
-        TD_NEED(recent_ids, plan->remembered);
+        TD_NEED(repeats, plan->remembered / TD_LINE + 1);
+        TD_NEED(recent_ids, round_up((size_t)plan->remembered + 1, TD_LINE));
         TD_NEED(recent_runs, plan->remembered + 1);
     }
     if (features & TD_F(IDS))

@@ -10,6 +10,8 @@
 #define TD_BINS 1024  /* of a histogram of ranks or weights */
 #define TD_DEPTHS 512 /* the bins of core/select/depths.h */
 
+#define TD_LINE 32 /* neighbouring ids of a history: see core/edits/text.h */
+
 /* One place in a hash table. */
 typedef struct td_cell {
     uint32_t tag; /* the token id plus 1; 0 while the cell is empty */
@@ -62,6 +64,7 @@ typedef struct td_scratch {
 
     /* See core/edits/repeats.h */
     TD_PIECE_OF(td_cell) breakers;
+    TD_PIECE_OF(uint32_t) repeats; /* a word for each line of recent_ids */
     union {
         TD_PIECE_OF(uint32_t) recent_ids;
         TD_PIECE_OF(uint32_t) links; /* of the CPU's chains, in a row with no repeats to find */
