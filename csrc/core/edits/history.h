@@ -26,12 +26,8 @@ TD_INLINE uint32_t td_narrow_id(int64_t id) {
 
 #define TD_PADDING UINT32_MAX /* as a narrow id */
 
-/* A member's own. Returns 1 unless the entry is padding. */
-TD_INLINE uint32_t td_skim_entry(int64_t id, uint32_t *to, size_t place) {
-    const uint32_t sign = (uint32_t)(id >> 63); /* TD_PADDING or 0 */
-    if (to)
-        to[place] = td_narrow_id(id) | sign;
-    return sign + 1;
+TD_INLINE uint32_t td_narrow_entry(int64_t id) {
+    return td_narrow_id(id) | (uint32_t)(id >> 63);
 }
 
 /* The n adjacent ids of `size` bytes before `end`, for an n that TD_DEEP lines divide. Each
@@ -47,9 +43,14 @@ TD_INLINE uint32_t td_skim_adjacent(const char *end, int size, uint32_t n, uint3
         for (ptrdiff_t i = 0; i < TD_DEEP; i++)
             ids[i] = size == 8 ? ((const int64_t *)newest)[-i * TD_LINE]
                                : ((const int32_t *)newest)[-i * TD_LINE];
+        if (to) {
+            TD_UNROLL
+            for (size_t i = 0; i < TD_DEEP; i++)
+                to[first + i * TD_LINE] = td_narrow_entry(ids[i]);
+        }
         TD_UNROLL
-        for (size_t i = 0; i < TD_DEEP; i++)
-            real += td_skim_entry(ids[i], to, first + i * TD_LINE);
+        for (int i = 0; i < TD_DEEP; i++)
+            real += ids[i] >= 0;
     }
     return real;
 }
@@ -67,8 +68,12 @@ TD_NOINLINE uint32_t td_skim(td_window window, uint32_t *to) {
     uint32_t real =
         size == 8 ? td_skim_adjacent(end, 8, whole, to) : td_skim_adjacent(end, 4, whole, to);
     uint32_t total = 0;
-    TD_SHARE (i, n - whole)
-        real += td_skim_entry(td_id_at(ids, window.end - 1 - whole - i), to, whole + i);
+    TD_SHARE (i, n - whole) {
+        const int64_t id = td_id_at(ids, window.end - 1 - whole - i);
+        if (to)
+            to[whole + i] = td_narrow_entry(id);
+        real += id >= 0;
+    }
     td_team_count(real, &total);
     return total;
 }
