@@ -14,7 +14,7 @@ from functools import cache, partial
 from pathlib import Path
 from time import perf_counter
 
-from . import report
+from . import card, report
 from .builds import Build
 from .cases import Case
 from .checks import Checks
@@ -38,6 +38,9 @@ def parse() -> argparse.Namespace:
         help="only cases whose name matches, such as '^p=0.9, logits, broad, .* batch 8$'",
     )
     parser.add_argument("--list", action="store_true", help="print the cases' names and stop")
+    parser.add_argument(
+        "--grid-seed", type=int, default=0, metavar="SEED", help="draw other cases for gpu-grid"
+    )
     parser.add_argument("--no-peers", action="store_true", help="time tokendraw and argmax alone")
     parser.add_argument("--json", type=Path, metavar="FILE", help="save results after each section")
     parser.add_argument(
@@ -110,15 +113,16 @@ def measure_all(options: argparse.Namespace, plan: dict[str, list[Case]], checks
     return run
 
 
+def cases_of(name: str, options: argparse.Namespace) -> list[Case]:
+    cases = card.grid(options.grid_seed) if name == "gpu-grid" else SECTIONS[name].cases
+    return [case for case in cases if options.match.search(case.name)]
+
+
 def main() -> int:
     options = parse()
     os.environ["TOKENDRAW_THREADS"] = "1"  # read at import, which is why imports here come late
     names = [name for pattern in options.sections or ["*"] for name in matching(SECTIONS, pattern)]
-    plan = {
-        name: cases
-        for name in names
-        if (cases := [x for x in SECTIONS[name].cases if options.match.search(x.name)])
-    }
+    plan = {name: cases for name in names if (cases := cases_of(name, options))}
     if not plan:
         sys.exit(f"no case matches {options.match.pattern!r}; --list prints their names")
     if options.list:

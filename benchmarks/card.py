@@ -185,11 +185,11 @@ def cpu_shapes() -> Iterator[Case]:
     yield for_cpu(replace(call("n=10000", n=10_000), distinct=1), 1)
 
 
-def grid() -> Iterator[Case]:
+def grid(seed: int = 0) -> Iterator[Case]:
     """Seeded mixtures of a call, a shape, a slope and a type."""
     named = (entry.case for entry in (*EVERYDAY, *CLIFFS))
     calls = {case.job.removesuffix(", broad"): case for case in named}
-    pick = Random(0).choice
+    pick = Random(seed).choice
     for number in range(GRID_CASES):
         job = pick(list(calls))
         yield replace(

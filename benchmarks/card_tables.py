@@ -11,7 +11,7 @@ from .cases import MICROSECONDS
 from .results import OTHER, OURS, Result
 from .tables import line, number
 
-WORST_LISTED = 4
+WORST_LISTED = 20  # of a whole grid, those beyond the 90th percentile
 
 
 def short(value: float | None) -> str:
@@ -77,20 +77,24 @@ def sweep(results: list[Result], device: str, targets: bool) -> Iterator[str]:
             yield line([job, number(largest), where, str(sum(step > 2 for step, _ in found))])
 
 
+def cost(result: Result, build: str = OURS) -> float:
+    """The time over the floor of a draw, or 0 if there is none."""
+    return (result.time(build) or 0) / card.floor(result.batch, result.vocab, result.dtype)
+
+
 def grid(results: list[Result], device: str, targets: bool) -> Iterator[str]:
     for build in (OURS, OTHER):
-        costs = sorted(
-            (time / card.floor(x.batch, x.vocab, x.dtype), x.name)
-            for x in results
-            if (time := x.time(build))
-        )
-        if costs:
-            spread = np.percentile([cost for cost, _ in costs], (50, 90, 100))
+        if costs := [each for x in results if (each := cost(x, build))]:
+            spread = np.percentile(costs, (50, 90, 100))
             yield f"- {build}, {len(costs)} cases: {' / '.join(map(short, spread))}"
-        if build == OURS:
-            yield from (f"  - {short(cost)}: {name}" for cost, name in costs[::-1][:WORST_LISTED])
     if targets:
         yield f"- target: {' / '.join(map(str, card.GRID_TARGETS))}"
+    yield "\nThe worst cases:\n"
+    yield line(["cost", OURS, "call", "rows", "vocab", "batch", "case"])
+    yield line(["---"] * 7)
+    for x in sorted(filter(cost, results), key=cost, reverse=True)[:WORST_LISTED]:
+        shape = [x.rows, str(x.vocab), str(x.batch), x.point]
+        yield line([short(cost(x)), short(x.time(OURS)), x.job, *shape])
 
 
 LAYOUTS = {"calls": calls, "sweep": sweep, "grid": grid}

@@ -14,6 +14,7 @@ import tokendraw
 sys.path.append(str(Path(__file__).parents[1]))
 
 from benchmarks import card, card_tables, comparison, output_layer, recorded, report
+from benchmarks.__main__ import main
 from benchmarks.arrays import arrays_on
 from benchmarks.builds import Build
 from benchmarks.checks import Checks
@@ -132,6 +133,27 @@ def test_a_sweep_compares_neighbours_on_one_axis_only():
         high = result.axis == "top_k" and int(result.point) > 64
         result.microseconds[OURS] = 99 if result.axis == "dtype" else 30 if high else 10
     assert max(card_tables.steps(results)) == (3, "top_k 64 to 100: 10 to 30")
+
+
+def test_the_grid_follows_its_seed(monkeypatch, capsys):
+    def listed(*options):
+        monkeypatch.setattr(sys, "argv", ["benchmarks", "gpu-grid", "--list", *options])
+        main()
+        return capsys.readouterr().out.splitlines()
+
+    monkeypatch.setenv("TOKENDRAW_THREADS", "1")  # main sets it, and this puts it back
+    assert listed() == listed("--grid-seed", "0") != listed("--grid-seed", "1")
+    assert len(listed("--grid-seed", "1")) == card.GRID_CASES
+
+
+def test_the_grid_lists_its_worst_cases_first():
+    results = [Result.of("gpu-grid", case) for case in card.grid()]
+    for cost, x in enumerate(results[1:], 1):
+        x.microseconds[OURS] = cost * card.floor(x.batch, x.vocab, x.dtype)
+    lines = list(card_tables.grid(results, "cuda", targets=False))
+    assert lines[0] == "- tokendraw, 199 cases: 100 / 179 / 199"
+    assert [int(line.split("|")[1]) for line in lines[4:]] == list(range(199, 179, -1))
+    assert lines[4].endswith(f"| {results[-1].point} |")
 
 
 def test_a_saved_card_shows_the_best_peer_and_no_target(tmp_path):
