@@ -1,6 +1,7 @@
 #include "dispatch.h"
 
 #include "core/plan/rules.h"
+#include "core/plan/settle.h"
 
 /* All of these were tuned on an H200 and an H100, with the card of docs/speed.md. */
 #define TD_LEAST_THREADS 64
@@ -9,9 +10,12 @@
 #define TD_SHORT_ROW 400  /* groups, in a row that one block reads sooner than a crew agrees */
 #define TD_TWO_TURNS (TD_MOST_THREADS / 2) /* groups that a block reads in two turns */
 #define TD_LONG_ROW 1024                   /* groups */
-#define TD_NEAR_OF_TWO (104 * 1024)        /* two blocks leave a cache for the loads in flight */
+#define TD_SHARE_OF_DRAWS 16               /* one for each warp */
+#define TD_SHARE_OF_TOP (TD_LIST_USUAL * 3 / 4)
+#define TD_NEAR_OF_TWO (104 * 1024) /* two blocks leave a cache for the loads in flight */
 
-#define TD_BULK_ROWS 4   /* of a block, where each has one warp */
+#define TD_BULK_ROWS 4 /* of a block, where each has one warp */
+#define TD_SMALL_K 100
 #define TD_WIDEST_BULK 4 /* warps for a row */
 
 TD_STATIC_ASSERT(sizeof(td_plan) / 16 <= UINT8_MAX, "the grid counts its vectors in a byte");
@@ -77,10 +81,24 @@ static bool streams_blindly(const td_plan *plan, uint32_t crew) {
                                  (crew > 1 || !(plan->features & TD_F(ROW_SETTINGS)))));
 }
 
+/* Many draws, and a long top list, spread over the multiprocessors that rows leave idle. Each share
+ * repeats the row's summary and filters. Equal ids would blur where one's list ends. */
+static uint32_t choose_shares(const td_device *device, const td_plan *plan) {
+    const int64_t top = plan->top_ids.length > plan->list_size ? plan->top_ids.length : 0;
+    const int64_t wanted = TD_MAX(plan->tokens.length / TD_SHARE_OF_DRAWS,
+                                  (top + TD_SHARE_OF_TOP - 1) / TD_SHARE_OF_TOP);
+    if (plan->features & TD_F(IDS) && top)
+        return 1;
+    return (uint32_t)TD_MAX(TD_MIN(wanted, device->multiprocessors / plan->row_count), 1);
+}
+
+static uint32_t tasks_of(const td_plan *plan) {
+    return plan->row_count * plan->shares;
+}
+
 static td_kernel choose_kernel(const td_plan *plan, uint32_t crew) {
     const uint32_t forced = plan->trial.forced;
-    const bool large_k = plan->fixed & TD_F(TOP_K) && plan->constants.top_k > TD_MOST_THREADS;
-    if (forced & TD_FORCE_PAST_SERVE || !td_serves(TD_SERVE_SERVES, plan->features) || large_k)
+    if (forced & TD_FORCE_PAST_SERVE || !td_serves(TD_SERVE_SERVES, plan->features))
         return TD_GENERAL;
     const bool plain = td_serves(TD_PLAIN_SERVES, plan->features) && streams_blindly(plan, crew);
     return plain && !(forced & TD_FORCE_PAST_PLAIN) ? TD_PLAIN : TD_SERVE;
@@ -102,16 +120,17 @@ static uint32_t choose_crew(const td_device *device, const td_plan *plan) {
     const uint32_t groups = groups_of(plan), widest = widest_crew(device, plan);
     if (plan->trial.crew)
         return TD_MIN(plan->trial.crew, widest);
-    /* A wider crew's exchanges cost a long finish more than it gains, and it must leave room for
-     * the next call to start early. */
-    const uint32_t for_two_turns = choose_kernel(plan, widest) == TD_GENERAL
-                                       ? 0
-                                       : TD_MIN((groups + TD_TWO_TURNS - 1) / TD_TWO_TURNS,
-                                                device->multiprocessors / 2 / plan->row_count);
+    /* A wider crew must leave room for the next call to start early, and has too few sets to find
+     * the floor of a large k. */
+    const bool listed_k =
+        plan->constants.top_k > TD_MOST_THREADS && plan->constants.top_k <= plan->list_size;
+    const uint32_t for_two_turns = listed_k ? 0
+                                            : TD_MIN((groups + TD_TWO_TURNS - 1) / TD_TWO_TURNS,
+                                                     device->multiprocessors / 2 / tasks_of(plan));
     const uint32_t wanted =
         TD_MAX(TD_MIN(TD_PORTABLE_CREW, groups / TD_LEAST_SLICE), for_two_turns);
     uint32_t crew = groups > TD_SHORT_ROW ? TD_MIN(widest, wanted) : 1;
-    while (crew > 1 && device->crews[crew] < plan->row_count)
+    while (crew > 1 && device->crews[crew] < tasks_of(plan))
         crew--;
     return crew;
 }
@@ -128,7 +147,8 @@ static uint32_t choose_threads(const td_device *device, const td_launch *launch,
     while (!roomy && threads > TD_LEAST_THREADS && (uint64_t)plan->row_count * threads > room &&
            spans <= 16 * threads)
         threads /= 2;
-    while (threads < plan->constants.top_k && plan->constants.top_k <= most)
+    while (threads < TD_MIN(plan->constants.top_k, most) &&
+           plan->constants.top_k <= plan->list_size)
         threads *= 2;
     threads = plan->trial.threads ? TD_MIN(plan->trial.threads, most) : threads;
     while (threads < 32 * launch->crew)
@@ -138,7 +158,7 @@ static uint32_t choose_threads(const td_device *device, const td_launch *launch,
 
 static void choose_shape(const td_device *device, td_launch *launch) {
     td_plan *plan = &launch->plan;
-    const uint32_t rows = plan->row_count;
+    const uint32_t rows = tasks_of(plan);
     uint32_t crew = choose_crew(device, plan);
     const bool alone = rows <= device->crews[crew];
     const size_t shared = TD_MIN(device->near_bytes, TD_NEAR_OF_TWO);
@@ -159,9 +179,11 @@ static void choose_shape(const td_device *device, td_launch *launch) {
     launch->crew = crew;
     add_features(plan, plan->layout.far_bytes ? TD_F(FAR) : 0);
     launch->kernel = choose_kernel(plan, crew);
-    /* A batch waits for the row whose nucleus takes most passes, and one block makes them all. */
+    /* A batch waits for the row whose winner takes most passes to test, and one block makes them
+     * all. */
     const bool waits_for_one = launch->kernel != TD_GENERAL && groups_of(plan) > TD_LONG_ROW &&
-                               plan->facts.weighed && rows <= 4 * device->multiprocessors;
+                               plan->facts.weighed && rows <= 4 * device->multiprocessors &&
+                               !(plan->features & (TD_F(KEPT_LOGPROBS) | TD_F(TOP_K)));
     launch->threads =
         choose_threads(device, launch, alone || waits_for_one || plan->layout.near_bytes > shared);
 
@@ -176,6 +198,18 @@ static void choose_shape(const td_device *device, td_launch *launch) {
         launch->settles_early && (uint64_t)rows * crew * 2 <= device->multiprocessors;
 }
 
+/* A warp finds any k at one cost, but top-p only by a long search. A block is quicker for a small
+ * k, and for a wider row, until rows come in many waves. */
+static bool bulk_pays(const td_device *device, const td_plan *plan, uint32_t warps) {
+    const uint32_t waves = plan->row_count / device->multiprocessors;
+    const bool top_k = plan->features & TD_F(TOP_K), top_p = plan->features & TD_F(TOP_P);
+    if (plan->constants.top_k > TD_SMALL_K)
+        return true;
+    if (warps == 1)
+        return waves >= (!top_k ? 0 : top_p ? 8 : 2);
+    return waves >= 8 && !top_k && !(top_p && plan->features & TD_F(KEPT_LOGPROBS));
+}
+
 /* Changes the launch to one in bulk if rows are short, and more than blocks would take at once. */
 static void choose_bulk(const td_device *device, td_launch *launch) {
     td_plan *plan = &launch->plan;
@@ -183,7 +217,7 @@ static void choose_bulk(const td_device *device, td_launch *launch) {
     uint32_t warps = 1; /* for a row */
     while (warps * (TD_WARP_SLOTS / TD_GROUP) < groups_of(plan))
         warps *= 2;
-    const bool pays = plan->row_count > 2 * device->multiprocessors && warps <= TD_WIDEST_BULK;
+    const bool pays = warps <= TD_WIDEST_BULK && bulk_pays(device, plan, warps);
     if (!(pays || forced & TD_FORCE_BULK) || forced & (TD_FORCE_NO_BULK | TD_FORCE_PAST_SERVE) ||
         32 * warps > TD_MOST_THREADS || launch->crew > 1 ||
         !td_serves(TD_BULK_SERVES, plan->features) || plan->top_ids.length)
@@ -202,7 +236,12 @@ void td_dispatch(const td_device *device, td_launch *launch) {
     td_plan *plan = &launch->plan;
     const bool packed = !is_scattered(plan);
     add_features(plan, packed ? 0 : TD_F(SCATTERED));
+    plan->shares = choose_shares(device, plan);
+    add_features(plan, plan->shares > 1 ? TD_F(SHARED) : 0);
     choose_shape(device, launch);
+    const bool settles =
+        td_verifies(plan) || (plan->shares > 1 && plan->advance == TD_ADVANCE_GOOD_ROWS);
+    launch->settlers = settles ? plan->row_count / td_settled_together(plan) : 0;
     choose_bulk(device, launch);
     const size_t used = offsetof(td_plan, per_row) + plan->row_settings * sizeof(td_row_setting);
     launch->grid = (td_grid){
@@ -223,6 +262,6 @@ void td_dispatch(const td_device *device, td_launch *launch) {
         .times_early = !(plan->features & (TD_F(GREEDY) | TD_F(TOP_K))) &&
                        launch->threads < TD_MOST_THREADS &&
                        2 * (uint64_t)plan->row_count > 3 * device->multiprocessors,
-        .lets_next_start = launch->starts_early || td_verifies(plan),
+        .lets_next_start = launch->starts_early || settles,
     };
 }

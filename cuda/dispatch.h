@@ -64,7 +64,8 @@ typedef struct td_launch {
     td_grid grid;
     td_kernel kernel;
     uint32_t crews, crew, threads; /* how many, the blocks of each, and the threads of each block */
-    bool starts_early, settles_early; /* the kernel, and the one that settles drafts */
+    uint32_t settlers;             /* the threads of the kernel that settles, if one follows */
+    bool starts_early, settles_early; /* the kernel, and that one */
     size_t workspace;
 } td_launch;
 

@@ -136,8 +136,8 @@ static td_status run(const td_call *call, void *workspace, size_t bytes, cudaStr
         enqueue(function_of(launch.kernel),
                 {launch.crews * launch.crew, launch.threads, plan->layout.near_bytes, stream},
                 launch.crew, launch.starts_early, arguments);
-    if (enqueued && td_verifies(plan)) {
-        const uint32_t blocks = (plan->row_count / plan->rows[0] + TD_WARP - 1) / TD_WARP;
+    if (enqueued && launch.settlers) {
+        const uint32_t blocks = (launch.settlers + TD_WARP - 1) / TD_WARP;
         enqueued = enqueue(td_settle_kernel(), {blocks, TD_WARP, 0, stream}, 1,
                            launch.settles_early, arguments + 1);
     }

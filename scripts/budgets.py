@@ -13,10 +13,10 @@ from pathlib import Path
 
 # With nvcc 13.0. The size is the cubin's, and `shared` must fit TD_STATIC_NEAR.
 BUDGETS = {
-    "general": {"registers": 128, "stack": 1024, "shared": 7168, "KiB": 1650},
-    "serve": {"registers": 128, "stack": 640, "shared": 7168, "KiB": 850},
-    "bulk": {"registers": 128, "stack": 576, "shared": 7168, "KiB": 780},
-    "plain": {"registers": 128, "stack": 384, "shared": 7168, "KiB": 580},
+    "general": {"registers": 128, "stack": 1344, "shared": 7168, "KiB": 1800},
+    "serve": {"registers": 128, "stack": 640, "shared": 7168, "KiB": 1020},
+    "bulk": {"registers": 128, "stack": 640, "shared": 7168, "KiB": 810},
+    "plain": {"registers": 128, "stack": 432, "shared": 7168, "KiB": 690},
     "settle": {"registers": 32, "stack": 0, "shared": 0, "KiB": 24},
 }
 PATTERNS = {

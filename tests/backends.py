@@ -114,7 +114,7 @@ BACKENDS = [
 ]
 GPU_ROUTES = {
     "": {},
-    "-no-clusters": {"clusters": False, "bulk": True},
+    "-no-clusters": {"clusters": False, "bulk": False},
     "-serve": {"plain": False, "bulk": False},
     "-general": {"serve": False, "crew": 3},
     "-exact": {"exact": True, "shortcuts": False},

@@ -61,7 +61,7 @@ def top_p_problem(length, logits, top_k, order):
 
 @pytest.mark.parametrize(("top_k", "order"), [(0, "k-then-p"), (50, "k-then-p"), (300, "joint")])
 @pytest.mark.parametrize("logits", [False, True], ids=["probs", "logits"])
-@pytest.mark.parametrize("length", LENGTHS)
+@pytest.mark.parametrize("length", [150, *LENGTHS])
 def test_winner_at_the_top_p_cut(length, logits, top_k, order, native):
     top_p_problem(length, logits, top_k, order).check(native)
 
@@ -72,7 +72,7 @@ def race_problem(length, logits, top_k):
     rng = np.random.default_rng(length)
     rows = np.tile(values_of(np.full(length, 1e-12), logits), (32, 1))
     for lane, row in enumerate(rows):
-        pair = rng.choice(rng.choice([64, length]), 2, replace=False)
+        pair = rng.choice(rng.choice([min(64, length), length]), 2, replace=False)
         times = arrival_times(pair, 0, 0, lane, np.arange(1))[0]
         row[pair] = values_of(times / times[0], logits)
         first, second = weights_of(row[pair], logits) / times
@@ -82,9 +82,15 @@ def race_problem(length, logits, top_k):
 
 @pytest.mark.parametrize("top_k", [0, 50])
 @pytest.mark.parametrize("logits", [False, True], ids=["probs", "logits"])
-@pytest.mark.parametrize("length", [1000, 5000])
+@pytest.mark.parametrize("length", [5, 100, 1000, 5000])
 def test_dead_heat(length, logits, top_k, native):
     race_problem(length, logits, top_k).check_draw(native)
+
+
+@pytest.mark.parametrize("logits", [False, True], ids=["probs", "logits"])
+def test_dead_heat_in_one_of_many_draws(logits, native):
+    one = race_problem(1000, logits, 0)
+    Problem(one.label, logits, one.rows, one.settings | {"n": 64}).check_draw(native)
 
 
 @pytest.mark.parametrize("logits", [False, True], ids=["probs", "logits"])

@@ -32,6 +32,7 @@ KERNELS = {
         "",
         "greedy",
         "k p",
+        "large-k",
         "p",
         "k history",
         "greedy typical",
@@ -47,7 +48,7 @@ KERNELS = {
         "row-p history penalty",
     ],
     "general": [
-        *("large-k", "typical", "top-h", "draws", "float64", "strided", "misaligned"),
+        *("typical", "top-h", "draws", "float64", "strided", "misaligned"),
         "long-history penalty typical",
     ],
 }
@@ -77,13 +78,19 @@ def test_a_long_row_is_split_to_keep_its_summary_near(dispatch):
 
 
 def test_many_short_rows_go_in_bulk(dispatch):
-    for words in "", "greedy", "large-k p", "p logprob", "row-count row-p":
+    for words in "", "greedy", "large-k p", "row-count row-p":
         assert dispatch(words, 4097, 2048)[:4] == ("bulk", 1025, 1, 128)
         assert dispatch(words, 4097, 2049)[:4] == ("bulk", 4097, 1, 64)
         assert dispatch(words, 4097, 8192)[:4] == ("bulk", 4097, 1, 128)
     assert dispatch("", 4097, 8193).kernel == "plain"
-    assert dispatch("k bitmask", 4097, 2048).crews == 4097
-    assert dispatch("", 200, 2048).crews == 200
+    assert dispatch("k bitmask", 4097, 2048).kernel == "serve"
+    assert [dispatch("k p", rows, 2048).kernel for rows in (200, 4097)] == ["plain", "bulk"]
+    assert [dispatch("p logprob", 1, n).kernel for n in (2048, 2049)] == ["bulk", "serve"]
+
+
+def test_many_draws_spread_over_idle_multiprocessors(dispatch):
+    assert [dispatch("many-draws", rows).crews for rows in (1, 50, 200)] == [132, 100, 200]
+    assert dispatch("draws").crews == 1
 
 
 def test_workspace_does_not_grow_with_the_batch(dispatch):
@@ -101,5 +108,5 @@ def test_every_shape_can_be_launched(device, dispatch):
         assert launch.threads in (64, 128, 256, 512)
         assert launch.threads >= 32 * launch.crew
         assert launch.near + 7168 <= SHARED_MEMORY[device]
-        crews = -(-rows // 4) if words == "k p" and rows > 264 and columns <= 2048 else rows
+        crews = -(-rows // 4) if words == "k p" and launch.kernel == "bulk" else rows
         assert launch.kernel == "general" or (launch.crews, launch.workspace) == (crews, 0)

@@ -1,5 +1,7 @@
 """Which of the GPU's kernels and routes settle a call, each with the reference's results."""
 
+import contextlib
+
 import numpy as np
 import pytest
 
@@ -49,6 +51,13 @@ CALLS = {
     ),
     "n-gram-ban": ({"history": BEST % 7, "no_repeat_ngram_size": 2}, "serve streamed race"),
     "dense-bias": ({**K_P, "bias": np.linspace(0, 1, VOCAB, dtype=np.float32)}, "general top_k"),
+    "large-k": ({"top_k": 1000, "top_p": 0.9}, "plain finish"),
+    "huge-k": ({"top_k": 9000}, "plain finish surveyed"),
+    "deep-p-logprob": (
+        {"top_p": 0.9, "temperature": 2, "logprobs": 0},
+        "serve streamed race surveyed",
+    ),
+    "draws": ({"n": 70}, "general streamed finish"),
     "top-h": ({"top_h": 0.5}, "general streamed finish"),
 }
 SHAPES = {
@@ -59,15 +68,22 @@ SHAPES = {
 }
 
 
-def routes_of(kernels, settings, rows=LOGITS, logits=True, **force):
-    """Checks a call's results, and gives how many of its rows took each route."""
-    names = _native._routes().split()
+@contextlib.contextmanager
+def counting(kernels, **force):
+    """Gives a dict that, after the block, has how many rows took each route."""
+    names, taken = _native._routes().split(), {}
     counts = kernels.put(np.zeros(len(names), np.uint32))
     interface = getattr(counts, "__cuda_array_interface__", None) or counts.__array_interface__
-    problem = Problem("routes", logits, rows, {"seed": 3, "step": 4, **settings})
     with forced(counts=interface["data"][0], **force):
-        problem.check_draw(kernels)
-    return {name: n for name, n in zip(names, kernels.get(counts).tolist(), strict=True) if n}
+        yield taken
+    taken |= {name: n for name, n in zip(names, kernels.get(counts).tolist(), strict=True) if n}
+
+
+def routes_of(kernels, settings, rows=LOGITS, logits=True, **force):
+    """Checks a call's results, and gives its routes."""
+    with counting(kernels, **force) as taken:
+        Problem("routes", logits, rows, {"seed": 3, "step": 4, **settings}).check_draw(kernels)
+    return taken
 
 
 pytestmark = pytest.mark.filterwarnings("ignore::tokendraw.SeedReuseWarning")
@@ -89,7 +105,26 @@ def test_the_general_kernel_serves_it_in_small_blocks(call, kernels):
 @pytest.mark.parametrize("call", CALLS)
 def test_a_new_feature_switches_every_shortcut_off(call, kernels):
     taken = routes_of(kernels, CALLS[call][0], shortcuts=False)
-    assert taken == {"general": ROWS, "finish": ROWS}
+    assert taken == dict.fromkeys({"general", "finish"} | (taken.keys() & {"surveyed"}), ROWS)
+
+
+@pytest.mark.parametrize(("filters", "route"), [({}, "race"), (K_P, "top_k")])
+def test_drafts_with_probabilities_take_a_quick_route(filters, route, kernels):
+    rng = np.random.default_rng(0)
+    target = make_rows((8, 2, 5000))
+    probs = np.exp(target[:, :1] + rng.normal(0, 1, (8, 1, 5000))).astype(np.float32)
+    call = np.argsort(-probs)[np.arange(8), :, np.arange(8) % 2 * 30], target, probs
+    with counting(kernels) as taken:
+        got = kernels.verify(*call, seed=3, step=4, **filters)
+    want = reference.verify(*call, seed=3, step=4, **filters)
+    assert (got.tokens.tolist(), set(want.count)) == (want.tokens.tolist(), {1, 2})
+    assert taken == {"general": 16, "streamed": 16, route: 16}
+
+
+def test_a_finite_mask_leaves_top_k_its_quick_route(kernels):
+    rows = np.full((ROWS, VOCAB), -1e9, np.float32)
+    rows[:, 3:9000:1000] = np.arange(9)
+    assert routes_of(kernels, K_P | {"ties": "transformers"}, rows) == {"plain": 2, "top_k": 2}
 
 
 def test_each_row_of_a_server_takes_its_own_route(kernels):
@@ -102,9 +137,9 @@ def test_each_row_of_a_server_takes_its_own_route(kernels):
 
 
 def test_many_short_rows_go_in_bulk(kernels):
-    rows = make_rows((301, 130), dtype=BFLOAT16)
-    assert routes_of(kernels, K_P, rows) == {"bulk": 301, "held": 301}
-    assert routes_of(kernels, K_P, rows, bulk=False) == {"plain": 301, "top_k": 301}
+    rows, k = make_rows((301, 130), dtype=BFLOAT16), {"top_k": 50}
+    assert routes_of(kernels, k, rows) == {"bulk": 301, "held": 301}
+    assert routes_of(kernels, k, rows, bulk=False) == {"plain": 301, "top_k": 301}
 
 
 @pytest.mark.parametrize("extra", [{"bias": np.ones(VOCAB, np.float32)}, {"mask": LOGITS > -3}])

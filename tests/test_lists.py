@@ -38,6 +38,10 @@ MIXED = {
         {"history": [[1], [2], [3, 3, 3, 2**32 + 4]], **PENALISED},
         {"history": np.array([[1, -1, -1], [2, -1, -1], [3, 3, 99]]), **PENALISED},
     ),
+    "vast id": (
+        {"history": [[1], [2], [3, 3, 2**64 + 4]], **PENALISED},
+        {"history": np.array([[1, -1, -1], [2, -1, -1], [3, 3, 99]]), **PENALISED},
+    ),
     "tuple row": (
         {"history": [[1], [2], (3,)], **PENALISED},
         {"history": np.array([[1], [2], [3]]), **PENALISED},

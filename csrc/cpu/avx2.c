@@ -1,4 +1,5 @@
 /* The rows with AVX2, FMA and F16C. */
+#define TD_FUSES /* which the compiler says only after the headers are read */
 #include "cpu/isa.h"
 
 #ifdef __x86_64__
@@ -51,6 +52,29 @@ TD_INLINE td_vec td_vec_keep(uint32_t word, int first, td_vec x, td_vec blank) {
     const td_ivec to_sign = (td_ivec){31, 30, 29, 28, 27, 26, 25, 24} - (uint32_t)first;
     __m256i signs = _mm256_sllv_epi32(_mm256_set1_epi32((int)word), (__m256i)to_sign);
     return _mm256_blendv_ps(blank, x, _mm256_castsi256_ps(signs));
+}
+
+TD_INLINE uint32_t td_lane_bits(td_ivec lanes) {
+    return (uint32_t)_mm256_movemask_ps((__m256)lanes);
+}
+
+/* A table with a hex digit for each lane. pext would need none, but is slow before Zen 3. */
+#define TD_PLACE(bits, i) \
+    (((bits) >> (i) & 1u) * (i) << 4 * __builtin_popcount((bits) & ((1 << (i)) - 1)))
+#define TD_ORDER(b)                                                                       \
+    (TD_PLACE(b, 1) | TD_PLACE(b, 2) | TD_PLACE(b, 3) | TD_PLACE(b, 4) | TD_PLACE(b, 5) | \
+     TD_PLACE(b, 6) | TD_PLACE(b, 7))
+#define TD_ORDERS_4(b) TD_ORDER(b), TD_ORDER((b) + 1), TD_ORDER((b) + 2), TD_ORDER((b) + 3)
+#define TD_ORDERS_16(b) \
+    TD_ORDERS_4(b), TD_ORDERS_4((b) + 4), TD_ORDERS_4((b) + 8), TD_ORDERS_4((b) + 12)
+#define TD_ORDERS_64(b) \
+    TD_ORDERS_16(b), TD_ORDERS_16((b) + 16), TD_ORDERS_16((b) + 32), TD_ORDERS_16((b) + 48)
+
+TD_INLINE td_vec td_vec_pack(td_vec x, uint32_t bits) {
+    static const uint32_t orders[] = {TD_ORDERS_64(0), TD_ORDERS_64(64), TD_ORDERS_64(128),
+                                      TD_ORDERS_64(192)};
+    const td_ivec lanes = ((td_ivec){0} + orders[bits]) >> (td_ivec){0, 4, 8, 12, 16, 20, 24, 28};
+    return _mm256_permutevar8x32_ps(x, (__m256i)lanes);
 }
 
 TD_INLINE float td_vec_fold_max(td_vec x) {

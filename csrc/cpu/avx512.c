@@ -1,4 +1,5 @@
 /* The rows with AVX-512 F, DQ, BW and VL. */
+#define TD_FUSES /* which the compiler says only after the headers are read */
 #include "cpu/isa.h"
 
 #ifdef __x86_64__
@@ -50,6 +51,14 @@ TD_INLINE td_vec td_vec_if_reach(td_vec x, td_vec floor, td_vec then) {
 
 TD_INLINE td_vec td_vec_keep(uint32_t word, int first, td_vec x, td_vec blank) {
     return _mm512_mask_mov_ps(blank, (__mmask16)(word >> first), x);
+}
+
+TD_INLINE uint32_t td_lane_bits(td_ivec lanes) {
+    return _mm512_movepi32_mask((__m512i)lanes);
+}
+
+TD_INLINE td_vec td_vec_pack(td_vec x, uint32_t bits) {
+    return _mm512_mask_compress_ps(x, (__mmask16)bits, x);
 }
 
 TD_INLINE float td_vec_fold_max(td_vec x) {

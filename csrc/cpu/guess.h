@@ -112,14 +112,12 @@ TD_NOINLINE td_verdict td_guess_nucleus(td_row *row, td_nucleus nucleus, td_rang
     td_long_sum above = {td_vec_splat(0), 0}, total = above;
     uint32_t terms = 0, queued = td_queue_reaching(row, before.lo);
     TD_EACH_QUEUED (g, row, queued) {
-        float buffer[TD_SPAN], floor = 0;
-        const float *span = td_read_span(row, g, buffer);
-        bool decides = td_value_decides(row, g, before, &floor);
+        float buffer[TD_SPAN], tied[TD_SPAN];
+        const float *span = td_read_span(row, g, buffer), *ahead = span;
+        const float floor = td_floor_in_span(row, g, &ahead, before.lo, tied);
         td_guess guess = td_guess_span(scale, span, floor);
-        if (!decides) {
-            td_keep(td_ranks_within(row, g, span, before), span, -INFINITY, buffer);
-            guess.reaching = td_guess_span(scale, buffer, floor).all;
-        }
+        if (ahead != span)
+            guess.reaching = td_guess_span(scale, ahead, floor).reaching;
         td_add_to(&above, terms, guess.reaching);
         td_add_to(&total, terms++, guess.all);
     }

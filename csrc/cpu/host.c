@@ -35,7 +35,7 @@ static td_status prepare(const td_call *call, host_job *job, size_t *bytes) {
     if (call->parallel && call->workers > 1)
         job->workers = (int)TD_MIN((uint32_t)call->workers, job->plan.row_count);
     td_lay_out(&job->plan, 1, SIZE_MAX, false);
-    *bytes = job->workers * job->plan.layout.near_bytes + TD_CACHE_LINE;
+    *bytes = job->workers * td_worker_bytes(&job->plan) + TD_CACHE_LINE;
     return TD_OK;
 }
 
@@ -50,7 +50,7 @@ td_status td_host_workspace(const td_call *call, size_t *bytes) {
 
 static void work(void *argument, int worker) {
     host_job *job = argument;
-    char *workspace = job->workspace + worker * job->plan.layout.near_bytes;
+    char *workspace = job->workspace + worker * td_worker_bytes(&job->plan);
     const uint64_t rows = job->plan.row_count;
     td_float_mode mode;
     td_enter_default_mode(&mode);

@@ -45,6 +45,18 @@ TD_INLINE td_vec td_vec_keep(uint32_t word, int first, td_vec x, td_vec blank) {
     return vbslq_f32(vtstq_u32(vdupq_n_u32(word), (td_ivec){1, 2, 4, 8} << first), x, blank);
 }
 
+TD_INLINE uint32_t td_lane_bits(td_ivec lanes) {
+    return vaddvq_u32(lanes & (td_ivec){1, 2, 4, 8});
+}
+
+TD_INLINE td_vec td_vec_pack(td_vec x, uint32_t bits) {
+    static const uint32_t orders[] = {
+        0x0, 0x0,   0x1,   0x100,   0x2,   0x200,   0x201,   0x20100,
+        0x3, 0x300, 0x301, 0x30100, 0x302, 0x30200, 0x30201, 0x3020100}; /* a byte for each lane */
+    const td_ivec lanes = vdupq_n_u32(orders[bits]) >> (td_ivec){0, 8, 16, 24} & 3;
+    return (td_vec)vqtbl1q_u8((uint8x16_t)x, (uint8x16_t)(lanes * 0x04040404 + 0x03020100));
+}
+
 TD_INLINE float td_vec_fold_max(td_vec x) {
     return vmaxnmvq_f32(x);
 }

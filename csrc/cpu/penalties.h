@@ -30,7 +30,7 @@ TD_INLINE void td_mend_summary(td_row *row, bool lazily) {
 TD_NOINLINE void td_patch_row(td_row *row) {
     const bool lazily = td_can_mend_lazily(row);
     if (td_patch_by_chains(row))
-        td_note_route(row->plan, TD_ROUTE_best_patched);
+        td_note_route(row, TD_ROUTE_best_patched);
     else if (td_build_patches(row, lazily))
         td_mend_summary(row, lazily);
 }

@@ -10,10 +10,18 @@
 #include "core/plan/settle.h"
 #include "core/row/open.h"
 #include "cpu/arrivals.h"
+#include "cpu/band.h"
+#include "cpu/bounds.h"
 #include "cpu/cut.h"
+#include "cpu/draws.h"
 #include "cpu/guess.h"
+#include "cpu/ids.h"
 #include "cpu/penalties.h"
+#include "cpu/radix.h"
+#include "cpu/short.h"
+#include "cpu/sigma.h"
 #include "cpu/stream.h"
+#include "cpu/sums.h"
 #include "cpu/tally.h"
 
 TD_INLINE void td_open_row(const td_plan *plan, uint32_t number, td_row *row) {
@@ -29,9 +37,27 @@ TD_INLINE void td_open_row(const td_plan *plan, uint32_t number, td_row *row) {
     td_open(plan, number, index, own, row);
 }
 
+/* A quicker way from a row that is still as it was opened, where only a default lane differs. */
+TD_INLINE bool td_open_next_row(const td_plan *plan, td_row *row) {
+    if (row->index[0] + 1 >= plan->rows[0] || plan->row_settings != 1 ||
+        plan->per_row[0].type != TD_INDEX ||
+        (uint64_t)(row->settings.lane + plan->per_row[0].row_stride[0]) > UINT32_MAX)
+        return false;
+    row->settings.lane += plan->per_row[0].row_stride[0];
+    row->index[0]++;
+    row->number++;
+    TD_EACH_BIT (array, plan->present) {
+        td_view *view = &row->views[array];
+        if (view->data)
+            view->data += plan->arrays[array].row_stride[0];
+        view->packed = view->packed && td_packs(view->data, view->type);
+    }
+    return true;
+}
+
 /* False for a bad row. A tally that is of the edited values has to wait for their patches. */
 TD_INLINE bool td_run_row(td_row *row) {
-    const bool cuts = td_can_cut(row), tallies = cuts || td_logprobs_need_tally(row);
+    const bool tallies = td_logprobs_need_tally(row);
     const bool patches = td_has(row, TD_PATCHES) && row->count;
     const bool raw = TD_ON(row, RAW_LOGPROBS), early = tallies && (raw || !patches);
     if (early)
@@ -39,22 +65,22 @@ TD_INLINE bool td_run_row(td_row *row) {
     else
         td_summarise_stretch(row, 0, row->groups);
     if (row->plan->trial.counts && td_streamable(row).end)
-        td_note_route(row->plan, TD_ROUTE_streamed);
+        td_note_route(row, TD_ROUTE_streamed);
     td_pad_summary(row);
     if (patches)
         td_patch_row(row);
     if (tallies && !early)
         td_tally_summarised(row);
-    if (cuts && td_finish_by_cut(row))
-        return true;
-    row->tallied = tallies && !cuts;
+    row->tallied = tallies;
     row->guessed[0] = row->guessed[1] = 0;
     return td_finish(row);
 }
 
 TD_INLINE bool td_run_each(const td_plan *plan, char *workspace, uint32_t start, uint32_t end) {
     td_row row;
-    bool good = true;
+    td_forecast forecast;
+    bool good = true, was_short = false;
+    forecast.count = 0;
     row.settings = plan->constants;
     for (uint32_t array = 0; array < TD_ARRAY_COUNT; array++)
         row.views[array] = (td_view){NULL, 0, TD_NONE, false};
@@ -68,7 +94,11 @@ TD_INLINE bool td_run_each(const td_plan *plan, char *workspace, uint32_t start,
             continue;
         if (TD_MUST_STOP(plan))
             return false;
-        td_open_row(plan, number, &row);
+        if (!was_short || !td_open_next_row(plan, &row))
+            td_open_row(plan, number, &row);
+        was_short = td_is_short(&row) && td_finish_short(&row, &forecast);
+        if (was_short)
+            continue;
         row.scratch.max = maxima; /* raw logprobs may have turned it to the given ones */
         good &= td_run_row(&row);
     }

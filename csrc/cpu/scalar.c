@@ -25,6 +25,17 @@ TD_INLINE td_vec td_vec_widen_bfloat16(const uint16_t *from) {
     return td_bits_float((uint32_t)*from << 16);
 }
 
+/* A bit for each lane of all ones; the others are 0. */
+TD_INLINE uint32_t td_lane_bits(td_ivec lanes) {
+    return lanes & 1;
+}
+
+/* The lanes whose bit is set, moved to the front. */
+TD_INLINE td_vec td_vec_pack(td_vec x, uint32_t bits) {
+    (void)bits;
+    return x;
+}
+
 /* Whether a NaN was seen. */
 typedef bool td_marks;
 

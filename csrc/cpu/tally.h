@@ -9,19 +9,18 @@
 #include "core/row/span.h"
 #include "core/row/team.h"
 #include "core/row/weight.h"
+#include "cpu/runs.h"
 #include "cpu/stream.h"
+#include "cpu/team.h"
 
 #define TD_STRETCH 16 /* groups, whose sums are float32 */
 
 /* In octaves. A lighter token counts as this, so that no weight is subnormal. */
 #define TD_DEEPEST (-100)
 
-#define TD_EACH_ABREAST(i) TD_UNROLL for (int i = 0; i < TD_ABREAST; i++)
-
-#define TD_TALLY_SERVES                                                                       \
-    (TD_F(GREEDY) | TD_FILTERS | TD_ORDERS | TD_TIE_RULES | TD_PATCHES | TD_MASKS |           \
-     TD_F(DENSE_BIAS) | TD_LOGPROBS | TD_F(FILTERED) | TD_F(MANY_DRAWS) | TD_F(TORCH_NOISE) | \
-     TD_SOURCES)
+#define TD_TALLY_SERVES                                                             \
+    (TD_F(GREEDY) | TD_FILTERS | TD_ORDERS | TD_TIE_RULES | TD_PATCHES | TD_MASKS | \
+     TD_F(DENSE_BIAS) | TD_LOGPROBS | TD_F(MANY_DRAWS) | TD_F(TORCH_NOISE) | TD_SOURCES)
 
 TD_INLINE bool td_can_tally(const td_row *row) {
     return td_has_only(row, TD_TALLY_SERVES) && row->logits && row->count >= 2 * TD_GROUP &&
@@ -43,23 +42,15 @@ typedef struct td_tallier {
     bool deep;   /* some value was banned or lay below TD_DEEPEST, so more are likely to */
 } td_tallier;
 
-/* The most by which a tallied mass errs. In roundings of float32: three of the exponent, whose mean
- * the moment gives, five of the power, and those of the sums. */
-TD_INLINE double td_tally_error(td_totals totals) {
-    const int sums = TD_SPAN / TD_LANES + TD_STRETCH + 4;
-    return 0x1p-24 * ((5 + sums) * totals.mass - 3 * totals.moment) + 0x1p-60;
-}
-
 typedef enum td_tallied_values {
     TD_ALL_SHALLOW, /* from the max to TD_DEEPEST, in a plain stretch; this summarises it too */
-    TD_CANDIDATES,
-    TD_BELOW_CEILING /* which are not counted */
+    TD_CANDIDATES
 } td_tallied_values;
 
 /* Adds a stretch. False, with nothing added, if its values are not as `which` says; its summary
  * then overlooks NaN. */
 TD_INLINE bool td_tally_as(const td_row *row, td_tallier *to, td_tallied_values which,
-                           float ceiling, uint32_t start, uint32_t end) {
+                           uint32_t start, uint32_t end) {
     const float fine = (float)(to->inverse * TD_LOG2_E), deepest = TD_DEEPEST / fine, max = to->max;
     const td_vec zero = td_vec_splat(0), octaves = td_vec_splat(fine);
     const int64_t group_bytes = TD_GROUP * row->input.stride;
@@ -84,8 +75,6 @@ TD_INLINE bool td_tally_as(const td_row *row, td_tallier *to, td_tallied_values 
             TD_EACH_ABREAST (i) {
                 const td_vec x = td_vec_load(span + j + i * TD_LANES);
                 gaps[i] = x - max;
-                if (which == TD_BELOW_CEILING)
-                    gaps[i] += td_vec_if_reach(x, td_vec_splat(ceiling), td_vec_splat(-INFINITY));
                 if (which == TD_CANDIDATES)
                     count += td_vec_if_reach(x, td_vec_splat(-FLT_MAX), td_vec_splat(1));
                 if (which != TD_ALL_SHALLOW)
@@ -121,14 +110,8 @@ TD_INLINE bool td_tally_as(const td_row *row, td_tallier *to, td_tallied_values 
     return true;
 }
 
-/* A plain stretch has whole groups of float32, with no edits. */
-TD_INLINE bool td_is_plain(const td_row *row, uint32_t start, uint32_t end) {
-    return !row->edits && row->input.packed && row->input.type == TD_FLOAT32 &&
-           td_group_is_whole(row, start) && td_group_is_whole(row, end - 1);
-}
-
 TD_NOINLINE bool td_tally_plain(const td_row *row, td_tallier *to, uint32_t start, uint32_t end) {
-    return td_tally_as(row, to, TD_ALL_SHALLOW, 0, start, end);
+    return td_tally_as(row, to, TD_ALL_SHALLOW, start, end);
 }
 
 /* For a stretch with no bad value, and none above the max. */
@@ -138,7 +121,7 @@ TD_NOINLINE void td_add_stretch(const td_row *row, td_tallier *to, uint32_t star
             return;
         to->deep = true;
     }
-    td_tally_as(row, to, TD_CANDIDATES, 0, start, end);
+    td_tally_as(row, to, TD_CANDIDATES, start, end);
 }
 
 /* Adds a stretch that is summarised. A bad value leaves the max at +inf. */
@@ -173,7 +156,7 @@ TD_INLINE void td_end_tally(td_row *row, td_tallier tallier) {
     row->tally_max = tallier.max;
     if (row->tally.count == 1)
         row->tally.moment = 0; /* banned tokens have left a trace */
-    td_note_route(row->plan, TD_ROUTE_tallied);
+    td_note_route(row, TD_ROUTE_tallied);
 }
 
 /* `raw` asks for the totals of the row as it is given, and for its groups' maxima if logprobs will
@@ -211,18 +194,12 @@ TD_NOINLINE void td_tally_summarised(td_row *row) {
     td_end_tally(row, tallier);
 }
 
-TD_NOINLINE double td_weigh_row(const td_row *row, td_scale scale) {
+TD_NOINLINE td_totals td_total_row(const td_row *row, td_scale scale) {
     td_tallier tallier = {{0, 0, 0}, scale.inverse, scale.max, false, false};
     TD_EACH_STRETCH (start, end, row)
         td_add_stretch(row, &tallier, start, end);
-    return tallier.totals.mass;
-}
-
-/* The mass and moment of the values below `ceiling`. */
-TD_NOINLINE td_totals td_tally_below(const td_row *row, td_scale scale, float ceiling) {
-    td_tallier tallier = {{0, 0, 0}, scale.inverse, scale.max, false, true};
-    TD_EACH_STRETCH (start, end, row)
-        td_tally_as(row, &tallier, TD_BELOW_CEILING, ceiling, start, end);
+    if (tallier.totals.count == 1)
+        tallier.totals.moment = 0;
     return tallier.totals;
 }
 

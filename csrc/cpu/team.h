@@ -18,19 +18,18 @@
 
 /* Vectors whose chains of products are interleaved. AVX2 has registers for only two. */
 #define TD_ABREAST (TD_LANES == 8 ? 2 : 4)
+#define TD_EACH_ABREAST(i) TD_UNROLL for (int i = 0; i < TD_ABREAST; i++)
 
-/* Replaces each of n fractions by 2 to the power of it plus a whole number from -126 to 0, given
- * with TD_ROUNDER added. The polynomial, highest term first, is a minimax fit of the relative error
- * on [-1/2, 1/2]: within 2e-7, and exact at 0. */
-TD_INLINE void td_vec_powers(int n, const td_vec *rounded, td_vec *fractions) {
-    static const float terms[] = {0.00132647273f, 0.00967151299f, 0.0555073358f,
-                                  0.240222424f,   0.693147004f,   1};
-    td_vec sums[TD_ABREAST];
+/* Replaces each of n <= 4 fractions by 2 to the power of it plus a whole number from -126 to 0,
+ * given with TD_ROUNDER added. The polynomial has its highest term first. */
+TD_INLINE void td_vec_powers_by(const float *terms, int degree, int n, const td_vec *rounded,
+                                td_vec *fractions) {
+    td_vec sums[4];
     TD_UNROLL
     for (int i = 0; i < n; i++)
         sums[i] = td_vec_splat(terms[0]);
     TD_UNROLL
-    for (int term = 1; term < 6; term++) {
+    for (int term = 1; term <= degree; term++) {
         TD_UNROLL
         for (int i = 0; i < n; i++) {
             const td_vec next = td_vec_splat(terms[term]);
@@ -40,6 +39,13 @@ TD_INLINE void td_vec_powers(int n, const td_vec *rounded, td_vec *fractions) {
     TD_UNROLL
     for (int i = 0; i < n; i++)
         fractions[i] = td_bits_vec(td_vec_bits(sums[i]) + (td_vec_bits(rounded[i]) << 23));
+}
+
+/* With a minimax fit of the relative error on [-1/2, 1/2]: within 2e-7, and exact at 0. */
+TD_INLINE void td_vec_powers(int n, const td_vec *rounded, td_vec *fractions) {
+    static const float terms[] = {0.00132647273f, 0.00967151299f, 0.0555073358f,
+                                  0.240222424f,   0.693147004f,   1};
+    td_vec_powers_by(terms, 5, n, rounded, fractions);
 }
 
 /* 2^x for x <= 0, and 2^-126 below -126. */
@@ -77,12 +83,18 @@ TD_AS_IT_IS(double, td_team_sum)
 TD_AS_IT_IS(int64_t, td_crew_max)
 TD_AS_IT_IS(float, td_crew_max_float)
 TD_AS_IT_IS(double, td_crew_sum)
+TD_AS_IT_IS(td_totals, td_team_totals)
 TD_AS_IT_IS(td_totals, td_crew_totals)
 TD_AS_IT_IS(float, td_group_max)
 TD_AS_IT_IS(float, td_group_sum)
 
 TD_INLINE void td_crew_sums(float mine[3]) {
     (void)mine;
+}
+
+TD_INLINE td_survey td_crew_survey(td_survey mine, uint32_t *earlier) {
+    *earlier = 0;
+    return mine;
 }
 
 TD_INLINE void td_crew_add_up(uint32_t *words, uint32_t n, uint32_t width) {
@@ -142,6 +154,11 @@ TD_INLINE void td_count_one(uint32_t *count) {
 
 TD_INLINE void *td_near_pointer(void *pointer) {
     return pointer;
+}
+
+/* Where td_room_bytes follow the core's scratch. */
+TD_INLINE char *td_room(const td_row *row) {
+    return row->pieces[0] + row->plan->layout.near_bytes;
 }
 
 TD_INLINE bool td_packs(const char *data, td_type type) {
@@ -209,12 +226,42 @@ TD_INLINE const float *td_read_span(const td_row *row, uint32_t g, float *buffer
                : td_read_through_edits(row, g, buffer);
 }
 
+#define TD_GROUPS_AHEAD 6 /* of a pass that skips some, which the processor cannot foresee */
+
+TD_INLINE void td_expect_group(const td_row *row, uint32_t g) {
+    const int64_t stride = row->input.stride;
+    const uintptr_t group =
+        (uintptr_t)row->input.data + ((uintptr_t)g * TD_GROUP - row->skew) * stride;
+    TD_UNROLL
+    for (int line = 0; line < 4; line++)
+        __builtin_prefetch((const void *)(group + line * (TD_GROUP / 4) * stride));
+}
+
+TD_INLINE void td_expect_queued(const td_row *row, uint32_t at, uint32_t queued) {
+    td_expect_group(row, row->scratch.queue[TD_MIN(at + TD_GROUPS_AHEAD, queued - 1)]);
+}
+
 TD_INLINE void td_expect(const char *item) {
     (void)item; /* the processor foresees that */
 }
 
 TD_INLINE const float *td_read_span_here(const td_row *row, uint32_t g, float *buffer) {
     return td_read_span(row, g, buffer);
+}
+
+TD_INLINE td_reader td_make_reader(const td_row *row) {
+    (void)row;
+    return 0;
+}
+
+TD_INLINE const float *td_read_span_by(const td_row *row, td_reader reader, uint32_t g,
+                                       float *buffer) {
+    (void)reader;
+    return td_read_span(row, g, buffer);
+}
+
+TD_INLINE void td_expect_span(td_reader reader, uint32_t g) {
+    (void)reader, (void)g;
 }
 
 TD_INLINE float td_checked_max(const float *span, bool logits) {
@@ -344,13 +391,6 @@ TD_INLINE td_floor td_find_floor(td_row *row, uint32_t m, float max) {
     if (m > 1 && floor.found)
         floor.value = td_partition_floor(row, m);
     return floor.found || m > row->groups / 2 ? floor : td_floor_by_secants(row, m);
-}
-
-TD_INLINE uint32_t td_depth_reaching(const uint32_t *counts, uint32_t m, uint32_t *reaching) {
-    uint32_t bin = 0;
-    for (*reaching = counts[0]; *reaching < m && bin < TD_DEPTHS - 1;)
-        *reaching += counts[++bin];
-    return bin;
 }
 
 TD_INLINE uint32_t td_queue_anyhow(const td_row *row, const float *values, float floor) {

@@ -10,6 +10,7 @@
 #define TD_PARTS 1
 #define TD_SPAN_IN_REGISTERS 0
 #define TD_GUESSES_NUCLEUS 1
+#define TD_DRAWS_ROUGHLY 0
 
 #define td_member() 0u
 #define td_members() 1u
@@ -17,5 +18,6 @@
 #define td_teams() 1u
 
 typedef uint64_t td_bits;
+typedef char td_reader; /* the processor fetches ahead by itself */
 
 #endif

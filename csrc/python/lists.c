@@ -74,8 +74,13 @@ PyObject *tdpy_array_of_settings(PyObject *list, td_domain domain, double absent
     if (!array)
         return NULL;
     wide_number *values = items_of(array);
-    while (done < length && read_setting(PyList_GetItem(list, done), domain, absent, &values[done]))
-        done++;
+    for (PyObject *last = NULL; done < length; done++) {
+        PyObject *item = PyList_GetItem(list, done);
+        if (item == last) /* as requests that leave a setting at its default have it */
+            values[done] = values[done - 1];
+        else if (!read_setting(last = item, domain, absent, &values[done]))
+            break;
+    }
     return kept_if(done == length, array);
 }
 
@@ -112,9 +117,26 @@ static PyObject *new_array(const ragged *rows, int type) {
     return PyArray_SimpleNew(1 + rows->nested, rows->shape + !rows->nested, type);
 }
 
+/* The ints at the start of a list, by the shortest way that the limited API has. Returns how many,
+ * or 0 if one is out of range. */
+static __attribute__((noinline)) npy_intp read_ints(PyObject *row, int32_t *ids, npy_intp length) {
+    uint64_t seen = 0;
+    npy_intp i = 0;
+    for (PyObject *item; i < length && PyLong_CheckExact(item = PyList_GetItem(row, i)); i++) {
+        const Py_ssize_t id = PyLong_AsSsize_t(item);
+        if (id == -1 && PyErr_Occurred()) {
+            PyErr_Clear();
+            return 0;
+        }
+        ids[i] = (int32_t)id;
+        seen |= (uint64_t)id - INT32_MIN;
+    }
+    return seen > UINT32_MAX ? 0 : i;
+}
+
 static bool read_ids(PyObject *row, int32_t *ids, npy_intp width) {
     const npy_intp length = row ? PyList_Size(row) : 0;
-    for (npy_intp i = 0; i < length; i++)
+    for (npy_intp i = read_ints(row, ids, length); i < length; i++)
         if (!read_id(PyList_GetItem(row, i), &ids[i]))
             return false;
     for (npy_intp i = length; i < width; i++)

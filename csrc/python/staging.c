@@ -53,6 +53,7 @@ static bool pack(request *r, char *packed, char *memory) {
             memcpy(packed + offset + at, all.start + at,
                    TD_MIN(all.bytes - at, BYTES_BETWEEN_SIGNALS));
         }
+        memset(packed + offset + all.bytes, 0, aligned(all.bytes) - all.bytes);
         view->data = memory + offset + (view->data - all.start);
         view->device = r->frame.device;
         offset += aligned(all.bytes);
@@ -79,7 +80,7 @@ bool tdpy_upload_operands(request *r, device_scratch *memory) {
     if (!close_gaps(r))
         return false;
     size_t bytes = bytes_on(r, true);
-    char *packed = calloc(bytes, 1);
+    char *packed = malloc(bytes);
     if (!packed)
         return PyErr_NoMemory();
     bool ok = tdpy_take_device_scratch(r, bytes, memory) && pack(r, packed, memory->data) &&

@@ -5,6 +5,7 @@
  * of slots. A bad row, or one with extreme settings, is left to the block's usual steps, with
  * nothing written. */
 #define TD_SERVED TD_BULK_SERVES
+#define TD_DRAWS_ROUGHLY 0 /* for the few rows that are left, it is not worth its size */
 
 #include "kernels/lean.cuh"
 

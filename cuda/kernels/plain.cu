@@ -38,7 +38,7 @@ static __global__ void __launch_bounds__(TD_MOST_THREADS)
         const td_summariser how = {(float *)(td_near + grid.max_at) - start,
                                    (float *)(td_near + grid.mass_at) - start, grid.mass_scale,
                                    grid.logits, grid.weighed};
-        td_stream(&td_my_row, {source, slice, how, blockDim.x - TD_WARP}, 0);
+        td_stream(&td_my_row, {source, slice, how, blockDim.x - TD_WARP});
     } else {
         __syncwarp(); /* the plan is there */
         td_read_settings(grid, number);

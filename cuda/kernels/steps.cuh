@@ -87,7 +87,8 @@ TD_INLINE void td_open_in_warp(uint32_t number, td_row *row) {
 
 TD_INLINE void td_read_settings(const td_grid &grid, uint32_t number) {
     td_open_in_warp(number, &td_my_row);
-    if (td_my_plan.trial.counts && td_lane() == 0 && td_team() == 0)
+    if (td_my_plan.trial.counts && td_lane() == 0 && td_team() == 0 &&
+        td_is_first_share(&td_my_row))
         td_count_one(&td_my_plan.trial.counts[grid.kernel]);
 }
 
@@ -131,16 +132,18 @@ TD_INLINE void td_summarise_row(const td_grid &grid, uint32_t number) {
     const td_source source = td_source_of(row->input.data, row->input.type, row->count, row->skew);
     if (td_leads())
         td_my_source = source;
-    if (source.ragged && !TD_ON(row, SCATTERED)) /* raw logprobs may undo what stops streaming */
+    if (source.ragged && !TD_ON(row, SCATTERED)) { /* raw logprobs may undo what stops streaming */
         td_copy_ends(source, row->count, row->skew, row->logits);
-    __syncthreads();
-    const uint32_t patches = td_has(row, TD_PATCHES) && row->count ? td_patch_row(row) : 0;
-    if (!td_is_streamed(row))
+        __syncthreads();
+    }
+    if (td_has(row, TD_PATCHES) && row->count)
+        td_patch_row(row, source);
+    if (!td_is_streamed(row)) {
         td_summarise(row, row->slice.start, row->slice.end);
-    else
-        td_stream(row, {source, row->slice, td_make_summariser(row), blockDim.x}, patches);
-    if (td_is_streamed(row))
-        td_note_route(&td_my_plan, TD_ROUTE_streamed);
+    } else {
+        td_stream(row, {source, row->slice, td_make_summariser(row), blockDim.x});
+        td_count_route(&td_my_plan, row, TD_ROUTE_streamed);
+    }
     __syncthreads();
 }
 

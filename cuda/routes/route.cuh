@@ -41,16 +41,20 @@ TD_INLINE float td_rough_exponential(td_words words) {
     return u < 0x1p-4f ? series : td_fast_log2(rest) * (float)-TD_LN_2;
 }
 
-/* A token's arrival time in draw 0. With a rough weight, its score is well within TD_MARGIN. */
-TD_INLINE float td_rough_arrival(const td_row *row, td_rank rank) {
-    const uint32_t id = td_rank_id(rank, row->flip);
-    if (TD_ON(row, TORCH_NOISE))
-        return td_torch_arrival(row, id, INFINITY);
-    const td_noise noise = td_race_noise(row, 0);
-    const td_words first = td_noise_words(noise, id / TD_GROUP, 0);
+/* A token's arrival time, from the words of its group. With a rough weight, its score is well
+ * within TD_MARGIN. */
+TD_INLINE float td_rough_arrival(td_noise noise, td_words first, uint32_t id) {
     const float wait = td_rough_exponential(td_noise_words(noise, id, 1));
     return fmaf(td_rough_exponential(first), 1.0f / TD_GROUP,
                 (id ^ first.r2) % TD_GROUP ? wait : 0);
+}
+
+TD_INLINE float td_rough_arrival(const td_row *row, td_rank rank, uint32_t draw) {
+    const uint32_t id = td_rank_id(rank, row->flip);
+    if (TD_ON(row, TORCH_NOISE))
+        return td_torch_arrival(row, id, INFINITY);
+    const td_noise noise = td_race_noise(row, draw);
+    return td_rough_arrival(noise, td_noise_words(noise, id / TD_GROUP, 0), id);
 }
 
 /* The front of a race on rough scores. */
@@ -79,6 +83,11 @@ struct td_by_lead {
 /* The least that the leader's exact score can be, and that a rival's rough one must have. */
 TD_INLINE float td_close_to(td_lead lead) {
     return lead.best * (float)(1 / TD_MARGIN);
+}
+
+/* The winner of a race that had all who may score `least`, or TD_NO_RANK. */
+TD_INLINE td_rank td_sure_winner(td_lead lead, float least) {
+    return lead.second < td_close_to(lead) && td_close_to(lead) >= least ? lead.rank : TD_NO_RANK;
 }
 
 #endif

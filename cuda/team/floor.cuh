@@ -4,40 +4,62 @@
 #ifndef TD_CUDA_TEAM_FLOOR_CUH
 #define TD_CUDA_TEAM_FLOOR_CUH
 
+#include "team/depths.cuh"
+#include "team/read.cuh"
 #include "team/team.cuh"
 
-#include "core/select/depths.h"
+#include "core/row/span.h"
 
 #define TD_SETS_OF_A_WARP (4 * TD_WARP) /* that it fetches with one load */
 
-/* Each lane adds up a run of bins, and then the warp looks into the run that reaches m. */
-TD_INLINE uint32_t td_depth_reaching(const uint32_t *counts, uint32_t m, uint32_t *reaching) {
-    constexpr uint32_t run = TD_DEPTHS / TD_WARP;
-    uint32_t mine = 0;
-    TD_UNROLL
-    for (uint32_t i = 0; i < run / 4; i++) { /* in an order that spreads the lanes over the banks */
-        const uint4 four =
-            ((const uint4 *)counts)[td_lane() * run / 4 + (i + td_lane() / 2) % (run / 4)];
-        mine += (four.x + four.y) + (four.z + four.w);
-    }
-    const uint32_t through_me = td_warp_scan(mine);
-    const uint32_t runs = __popc(__ballot_sync(TD_WHOLE_WARP, through_me < m) & INT32_MAX);
-    const uint32_t before = __shfl_sync(TD_WHOLE_WARP, through_me - mine, runs);
-    const uint32_t through_bin = before + td_warp_scan(counts[runs * run + td_lane() % run]);
-    const uint32_t bins =
-        __popc(__ballot_sync(TD_WHOLE_WARP, through_bin < m) & ((1u << (run - 1)) - 1));
-    *reaching = __shfl_sync(TD_WHOLE_WARP, through_bin, bins);
-    return runs * run + bins;
+TD_INLINE bool td_are_enough(uint32_t sets, uint32_t m) {
+    return m <= sets - sets / 4;
+}
+
+/* Where groups are too few they are read again, and a set takes every fourth token of some spans,
+ * or single tokens. */
+TD_INLINE uint32_t td_sets_of_a_group(const td_row *row, uint32_t m) {
+    return td_are_enough(row->groups, m)                  ? 1
+           : td_are_enough(row->groups * TD_GROUP / 4, m) ? TD_GROUP / 4
+                                                          : TD_GROUP;
 }
 
 /* log2 of the warps that fetch one team's sets, or -1 if they would be too few for m. */
 TD_INLINE int td_fetchers_log2(const td_row *row, uint32_t m) {
-    const uint32_t wanted =
-        TD_MIN(TD_MAX(2 * m, td_teams() == 1 ? 4 * TD_SETS_OF_A_WARP : 0), row->plan->slice_groups);
+    const uint32_t each = td_sets_of_a_group(row, m);
+    const uint32_t wanted = TD_MIN(TD_MAX(2 * m, td_teams() == 1 ? 4 * TD_SETS_OF_A_WARP : 0),
+                                   row->plan->slice_groups * each);
     const int room = __clz(td_teams() - 1) - __clz(td_warps() - 1);
     const int log2 = TD_MIN(32 - __clz((wanted - 1) / TD_SETS_OF_A_WARP), TD_MIN(room, 4));
-    const uint32_t sets = TD_MIN(row->groups, td_teams() * TD_SETS_OF_A_WARP << log2);
-    return m <= sets - sets / 4 ? log2 : -1;
+    const uint32_t sets = TD_MIN(row->groups * each, td_teams() * TD_SETS_OF_A_WARP << log2);
+    return td_are_enough(sets, m) ? log2 : -1;
+}
+
+/* Fills in the maxima of such sets, with no sync after. */
+TD_NOINLINE void td_deal_tokens(const td_row *row, float *ours, uint32_t sets, bool singly) {
+    const uint32_t dealers = sets / (singly ? TD_SPAN : 4);
+    float best[TD_SPAN];
+    if (threadIdx.x >= dealers)
+        return;
+    TD_EACH_VEC (j)
+        best[j] = row->blank;
+    TD_ROLLED
+    for (uint32_t g = row->slice.start + threadIdx.x / TD_PARTS; g < row->slice.end;
+         g += dealers / TD_PARTS) {
+        float buffer[TD_SPAN];
+        const float *span = td_read_span(row, g, buffer);
+        TD_EACH_VEC (j)
+            best[j] = fmaxf(best[j], span[j]);
+        best[0] = row->scratch.max[g] > FLT_MAX ? INFINITY : best[0];
+    }
+    TD_UNROLL
+    for (int j = TD_SPAN - 4; j >= 0; j -= 4) {
+        if (singly || j == 0)
+            ((float4 *)ours)[threadIdx.x + j / 4 * dealers] = {best[j], best[j + 1], best[j + 2],
+                                                               best[j + 3]};
+        for (int i = 0; i < 4; i++)
+            best[i] = singly ? best[i] : fmaxf(best[i], best[j + i]);
+    }
 }
 
 /* Also finds the row's max. */
@@ -48,7 +70,10 @@ TD_INLINE td_floor td_floor_of_sets(td_row *row, uint32_t m, int fetchers_log2, 
     float *ours = (float *)td_near_pointer(row->scratch.set_maxima);
     uint32_t *depths = (uint32_t *)td_near_pointer(row->scratch.depths);
     const bool logits = row->logits;
-    TD_SHARE (set, sets) {
+    const uint32_t each = td_sets_of_a_group(row, m);
+    if (each > 1)
+        td_deal_tokens(row, ours, sets, each == TD_GROUP);
+    TD_SHARE (set, each > 1 ? 0 : sets) {
         float best = blank;
         TD_ROLLED
         for (uint32_t g = slice.start + set; g < slice.end; g += sets)

@@ -47,28 +47,43 @@ TD_INLINE uint32_t td_crew_pool(const uint32_t *, td_rank *ranks, uint32_t room)
 }
 
 /* Each team adds up one share of the numbers, which no other team reads or writes meanwhile, and
- * then fetches the other shares. */
-template <uint32_t width> TD_NOINLINE void td_add_up_across(uint32_t *words, uint32_t n) {
-    const uint32_t share = (n + td_teams() - 1) / td_teams(), first = td_team() * share;
-    words = (uint32_t *)(td_near + (int32_t)((char *)words - td_near));
+ * then fetches the other shares. Four numbers go together, so a few past the last are added too. */
+template <uint32_t width> TD_NOINLINE void td_add_up_across(uint32_t *numbers, uint32_t n) {
+    const uint32_t fours = (n + 3) / 4, share = (fours + td_teams() - 1) / td_teams();
+    uint4 *vectors = (uint4 *)(td_near + (int32_t)((char *)numbers - td_near));
     td_crew_sync(); /* all have counted */
     TD_ROLLED
-    for (uint32_t i = first + threadIdx.x; i < TD_MIN(first + share, n); i += blockDim.x) {
-        uint64_t sums[width] = {};
+    for (uint32_t i = td_team() * share + threadIdx.x; i < TD_MIN((td_team() + 1) * share, fours);
+         i += blockDim.x) {
+        uint64_t sums[4 * width] = {};
 #pragma unroll 4
         for (uint32_t team = 0; team < td_teams(); team++) {
-            for (uint32_t word = 0; word < width; word++)
-                sums[word] += td_in_block(words, team)[i * width + word];
+            for (uint32_t k = 0; k < width; k++) {
+                const uint4 four = td_in_block(vectors, team)[i * width + k];
+                sums[4 * k] += four.x, sums[4 * k + 1] += four.y;
+                sums[4 * k + 2] += four.z, sums[4 * k + 3] += four.w;
+            }
         }
-        uint64_t carry = 0;
-        for (uint32_t word = 0; word < width; word++, carry >>= 32)
-            words[i * width + word] = (uint32_t)(carry += sums[word]);
+        for (uint32_t k = 1; k < 4 * width; k++)
+            sums[k] += k % width ? sums[k - 1] >> 32 : 0;
+        for (uint32_t k = 0; k < width; k++)
+            vectors[i * width + k] = {(uint32_t)sums[4 * k], (uint32_t)sums[4 * k + 1],
+                                      (uint32_t)sums[4 * k + 2], (uint32_t)sums[4 * k + 3]};
     }
     td_crew_sync(); /* the shares are whole */
-    TD_SHARE (word, n * width) {
-        const uint32_t team = word / (share * width);
-        if (team != td_team())
-            words[word] = td_in_block(words, team)[word];
+    if (td_warp() < td_teams() && td_warp() != td_team()) {
+        const uint4 *theirs = td_in_block(vectors, td_warp());
+        const uint32_t end = TD_MIN((td_warp() + 1) * share, fours) * width;
+        TD_ROLLED
+        for (uint32_t i = td_warp() * share * width + td_lane(); i < end; i += 4 * TD_WARP) {
+            uint4 some[4];
+            for (uint32_t k = 0; k < 4; k++)
+                some[k] = theirs[TD_MIN(i + k * TD_WARP, end - 1)];
+            for (uint32_t k = 0; k < 4; k++) {
+                if (i + k * TD_WARP < end)
+                    vectors[i + k * TD_WARP] = some[k];
+            }
+        }
     }
     td_crew_sync(); /* all have fetched */
 }

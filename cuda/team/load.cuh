@@ -53,6 +53,17 @@ template <int size> struct td_raw_span {
         for (int i = 0; i < (size == 2 ? length : 0); i++)
             words[i] = __funnelshift_r(words[i], words[i + 1], shift * 8);
     }
+
+    /* Puts `blank` in the place of the items whose bit is not set. */
+    __device__ __forceinline__ void keep(td_bits bits, uint32_t blank) {
+        TD_UNROLL
+        for (int i = 0; i < length; i++) {
+            const uint32_t mask = td_mask_of_pair(bits, i % 8);
+            words[i] = size == 2       ? (words[i] & mask) | (blank * 0x10001 & ~mask)
+                       : bits >> i & 1 ? words[i]
+                                       : blank;
+        }
+    }
 };
 
 TD_INLINE uint32_t td_blank_bits(td_type type, bool logits) {

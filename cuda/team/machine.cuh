@@ -51,6 +51,16 @@ TD_INLINE uint32_t td_max_of_float16_pairs(uint32_t a, uint32_t b) {
     return a;
 }
 
+/* Bits 2 i and 2 i + 1 of 16, each spread over a half of the word. A selector of 8 or more repeats
+ * the top bit of a byte. */
+TD_INLINE uint32_t td_mask_of_pair(uint32_t bits, int i) {
+    uint32_t mask;
+    asm("prmt.b32 %0, %1, %2, %3;"
+        : "=r"(mask)
+        : "r"(bits << (7 - 2 * i % 8)), "r"(bits << (6 - 2 * i % 8)), "r"(i < 4 ? 0xcc88 : 0xdd99));
+    return mask;
+}
+
 TD_INLINE int td_warp_max(int mine) {
 #if __CUDA_ARCH__ >= 800
     return __reduce_max_sync(TD_WHOLE_WARP, mine);

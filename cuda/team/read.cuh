@@ -3,85 +3,68 @@
 #ifndef TD_CUDA_TEAM_READ_CUH
 #define TD_CUDA_TEAM_READ_CUH
 
+#include "team/load.cuh"
 #include "team/source.cuh"
 #include "team/team.cuh"
 
+#include "core/edits/logit.h"
 #include "core/edits/masks.h"
 #include "core/edits/read.h"
 #include "core/row/span.h"
 
-/* Whether the quick reads here can serve a row. */
+/* Whether the quick reads here can serve a row with these features and edits. */
+TD_INLINE bool td_streams(td_features features, td_features edits) {
+    return !(features & TD_SERVED & TD_F(SCATTERED)) &&
+           !(edits & TD_SERVED & ~(TD_AS_GIVEN | TD_PATCHES | TD_MASKS | TD_F(CEILING)));
+}
+
 TD_INLINE bool td_is_streamed(const td_row *row) {
-    return !TD_ON(row, SCATTERED) && !td_reads_through(row, ~(TD_PATCHES | TD_MASKS));
+    return td_streams(row->features, row->edits);
 }
 
 /* The rest is a thread's own. */
 
-/* Those edits, in a form that a loop can hold in registers. */
-struct td_editor {
-    bool patches, bitmask, mask;
-    const uint16_t *touched, *allowed; /* by span */
-    uint32_t allowed_spans;            /* past which the bitmask bans all */
-    const uint32_t *starts;
-    float *values;
+/* A row's bitmask by spans, in a form that a loop can hold in registers. */
+struct td_bitmask {
+    const uint16_t *allowed;
+    uint32_t spans; /* past which it bans all */
 
-    __device__ __forceinline__ bool any(void) const { return patches || bitmask || mask; }
-
-    /* The tokens of a span that the bitmask allows. It can be loaded beside the span. */
     __device__ __forceinline__ td_bits load(uint32_t span) const {
-        return !bitmask ? TD_WHOLE_SPAN : span < allowed_spans ? __ldg(allowed + span) : 0;
-    }
-
-    /* The number of the first patch of a span that has some. */
-    __device__ __forceinline__ uint32_t first_patch(uint32_t span) const {
-        const uint64_t group = *(const uint64_t *)(touched + span / TD_PARTS * TD_PARTS);
-        const uint64_t before = (UINT64_C(1) << threadIdx.x % TD_PARTS * TD_SPAN) - 1;
-        return starts[span / TD_PARTS] + td_count_ones(group & before);
-    }
-
-    __device__ __forceinline__ void edit(const td_row *row, uint32_t number, td_bits allowed,
-                                         float *span) const {
-        if (const td_bits mine = patches ? touched[number] : 0) {
-            const float *value = values + first_patch(number);
-            TD_EACH_SET (j, mine)
-                span[j] = *value++;
-        }
-        if (mask)
-            allowed &= td_allowed_by_mask(row, number / TD_PARTS);
-        if (bitmask || mask)
-            td_keep(allowed, span, -INFINITY, span);
-    }
-
-    /* In a span's first read: moves its patched tokens to `values`, and blanks them and the banned.
-     * A banned token's patch is made void. */
-    __device__ __forceinline__ void set_aside(const td_row *row, uint32_t number, td_bits allowed,
-                                              float *span) const {
-        const td_bits mine = patches ? touched[number] : 0;
-        if (mask)
-            allowed &= td_allowed_by_mask(row, number / TD_PARTS);
-        if (mine) {
-            uint32_t patch = first_patch(number);
-            TD_EACH_BIT (j, mine) {
-                const bool banned = !(allowed >> j & 1);
-                if (banned)
-                    row->scratch.marks[patch] = 0;
-                values[patch++] = banned ? -INFINITY : td_pick(span, j);
-            }
-        }
-        td_keep(allowed & ~mine, span, -INFINITY, span);
+        return span < spans ? __ldg(allowed + span) : 0;
     }
 };
 
-TD_INLINE td_editor td_editor_of(const td_row *row) {
-    const uint32_t first = row->first_id / TD_SPAN, spans = 2 * row->bitmask_words;
-    return {td_reads_through(row, TD_PATCHES),
-            td_reads_through(row, TD_F(BITMASK)),
-            td_reads_through(row, TD_F(MASK)),
-            (const uint16_t *)&row->scratch.touched[0],
-            (const uint16_t *)row->bitmask.data + first,
-            TD_MAX(spans, first) - first,
-            row->scratch.starts,
-            row->scratch.values};
+TD_INLINE td_bitmask td_bitmask_at(const char *words, const td_facts &facts) {
+    const uint32_t first = facts.first_id / TD_SPAN;
+    return {(const uint16_t *)words + first, TD_MAX(2 * facts.bitmask_words, first) - first};
+}
+
+TD_INLINE td_bits td_load_allowed(const td_row *row, uint32_t span) {
+    return td_reads_through(row, TD_F(BITMASK))
+               ? td_bitmask_at(row->bitmask.data, row->facts).load(span)
+               : TD_WHOLE_SPAN;
+}
+
+TD_INLINE void td_edit_span(const td_row *row, uint32_t g, td_bits allowed, float *span) {
+    if (!td_reads_through(row, TD_EVERYTHING))
+        return;
+    if (td_reads_through(row, TD_PATCHES)) {
+        const uint32_t shift = threadIdx.x % TD_PARTS * TD_SPAN;
+        const uint64_t touched = td_touched_in(&row->scratch, g);
+        const td_bits mine = touched >> shift & TD_WHOLE_SPAN;
+        const float *values = row->scratch.values + row->scratch.starts[g] +
+                              td_count_ones(touched & ((UINT64_C(1) << shift) - 1));
+        if (mine) {
+            TD_EACH_SET (j, mine)
+                span[j] = *values++;
+        }
+    }
+    if (td_reads_through(row, TD_F(MASK)))
+        allowed &= td_allowed_by_mask(row, g);
+    if (td_reads_through(row, TD_MASKS))
+        td_keep(allowed, span, -INFINITY, span);
+    if (td_reads_through(row, TD_F(CEILING)))
+        td_apply_ceiling(row, g, span);
 }
 
 /* A span that a call returns in registers. */
@@ -105,13 +88,12 @@ TD_INLINE const float *td_read_span_here(const td_row *row, uint32_t g, float *b
     if (!td_is_streamed(row))
         return td_unpack(td_read_slowly(row, g), buffer);
     const uint32_t number = td_slot(g, 0) / TD_SPAN;
-    const td_editor editor = td_editor_of(row);
-    const td_bits allowed = editor.load(number);
+    const td_bits allowed = td_load_allowed(row, number);
     if (td_my_source.type == TD_FLOAT32)
         td_load_from<4>(td_my_source, number, buffer);
     else
         td_load_from<2>(td_my_source, number, buffer);
-    editor.edit(row, number, allowed, buffer);
+    td_edit_span(row, g, allowed, buffer);
     return buffer;
 }
 
@@ -122,9 +104,36 @@ TD_NOINLINE td_span_by_value td_read_apart(const td_row *row, uint32_t g) {
 }
 
 TD_INLINE const float *td_read_span(const td_row *row, uint32_t g, float *buffer) {
-    if (TD_SERVED == TD_EVERYTHING) /* whose long passes this makes up to a tenth quicker */
-        return td_read_span_here(row, g, buffer);
     return td_unpack(td_read_apart(row, g), buffer);
+}
+
+TD_INLINE td_reader td_make_reader(const td_row *row) {
+    const td_source source = td_my_source;
+    const uint32_t bytes = TD_ON(row, SCATTERED) ? 0 : TD_GROUP * td_type_size(source.type);
+    const bool loads = bytes && !source.ragged && !td_reads_through(row, TD_EVERYTHING);
+    return {source.origin + threadIdx.x % TD_PARTS * (bytes / TD_PARTS), bytes,
+            (uint32_t)(loads ? source.type : TD_NONE)};
+}
+
+TD_INLINE const float *td_read_span_by(const td_row *row, td_reader reader, uint32_t g,
+                                       float *buffer) {
+    const char *at = reader.origin + g * (size_t)reader.bytes;
+    if (reader.type == TD_NONE)
+        return td_read_span(row, g, buffer);
+    if (reader.type == TD_FLOAT32) {
+        td_raw_span<4> raw;
+        raw.load(at);
+        td_widen(raw, TD_FLOAT32, buffer);
+    } else {
+        td_raw_span<2> raw;
+        raw.load(at);
+        td_widen(raw, (td_type)reader.type, buffer);
+    }
+    return buffer;
+}
+
+TD_INLINE void td_expect_span(td_reader reader, uint32_t g) {
+    td_prefetch(reader.origin + g * (size_t)reader.bytes);
 }
 
 #endif

@@ -9,7 +9,9 @@
 #include "team/team.cuh"
 
 #include "core/edits/logit.h"
+#include "core/edits/masks.h"
 #include "core/plan/rules.h"
+#include "core/row/span.h"
 #include "core/summary/summary.h"
 
 #define TD_BYTES_AT_ONCE 128 /* tuned on an H200 */
@@ -78,8 +80,34 @@ TD_INLINE void td_store_summary(td_summariser how, uint32_t number, bool real, f
     }
 }
 
-/* For a row with no edit and no tally. A thread loads TD_BYTES_AT_ONCE before it uses any. */
-template <int size> TD_INLINE void td_stream_as_given(const td_feed &feed) {
+/* Which tokens the loop takes: those that no mask bans and that have no patch. For the latter, see
+ * td_fold_patches. */
+struct td_sieve {
+    bool by_bitmask, by_mask, by_patches;
+    td_bitmask bitmask;
+    const uint16_t *touched;
+
+    __device__ __forceinline__ bool any(void) const { return by_bitmask || by_mask || by_patches; }
+
+    /* In two steps, so that the first can travel. */
+    __device__ __forceinline__ td_bits load(uint32_t span) const {
+        return by_bitmask ? bitmask.load(span) : TD_WHOLE_SPAN;
+    }
+
+    __device__ __forceinline__ td_bits sift(uint32_t span, td_bits loaded) const {
+        return by_patches ? loaded & ~touched[span] : loaded;
+    }
+};
+
+TD_INLINE td_sieve td_sieve_of(const td_row *row) {
+    return {td_reads_through(row, TD_F(BITMASK)), td_reads_through(row, TD_F(MASK)),
+            td_reads_through(row, TD_PATCHES), td_bitmask_at(row->bitmask.data, row->facts),
+            (const uint16_t *)(const uint32_t *)row->scratch.touched};
+}
+
+/* For a row with no tally and no mask of bytes. A thread loads TD_BYTES_AT_ONCE before it uses any.
+ */
+template <int size> TD_INLINE void td_stream_deeply(const td_feed &feed, const td_sieve &sieve) {
     constexpr uint32_t depth = TD_BYTES_AT_ONCE / (TD_SPAN * size);
     const td_turns turns(feed.slice);
     const bool in_pairs = size == 2 && TD_HAS_PAIRS && feed.how.logits;
@@ -95,12 +123,19 @@ template <int size> TD_INLINE void td_stream_as_given(const td_feed &feed) {
             for (uint32_t i = 0; i < depth; i++)
                 feed.source.load<true>(TD_MIN(at + i * feed.threads, turns.last), &raws[i]);
         }
+        td_bits allowed[depth];
+        TD_UNROLL
+        for (uint32_t i = 0; i < depth; i++)
+            allowed[i] = sieve.load(TD_MIN(at + i * feed.threads, turns.last));
         TD_UNROLL
         for (uint32_t i = 0, number = at; i < depth; i++, number += feed.threads) {
             if (i > 0 && !turns.warp_has(number))
                 break;
             if (feed.source.shift())
                 raws[i].align(feed.source.shift());
+            if (sieve.any())
+                raws[i].keep(sieve.sift(TD_MIN(number, turns.last), allowed[i]),
+                             td_blank_bits(feed.source.type, true));
             float span[TD_SPAN], max = in_pairs ? td_max_of_halves(raws[i], feed.source.type) : 0;
             if (in_pairs && !feed.how.weighed) {
                 td_store_summary(feed.how, number, number < turns.end, max, NULL);
@@ -115,14 +150,14 @@ template <int size> TD_INLINE void td_stream_as_given(const td_feed &feed) {
 }
 
 /* For the other rows, of logits. While a thread works on a span, its next travels to its registers,
- * and a later one to the L2 cache. Patched tokens are left out: see td_fold_patches. */
+ * and a later one to the L2 cache. */
 template <int size>
-TD_INLINE void td_stream_with_work(const td_row *row, const td_feed &feed, td_tallier *tallier) {
+TD_INLINE void td_stream_with_work(const td_row *row, const td_feed &feed, const td_sieve &sieve,
+                                   td_tallier *tallier) {
     constexpr uint32_t bytes = TD_SPAN * size, ahead = TD_BYTES_AT_ONCE / bytes;
     const td_turns turns(feed.slice);
-    const td_editor editor = td_editor_of(row);
     td_raw_span<size> raw;
-    td_bits next_allowed = 0;
+    td_bits next_allowed = TD_WHOLE_SPAN;
     auto load = [&](uint32_t at) {
         if (!turns.warp_has(at))
             return;
@@ -130,12 +165,12 @@ TD_INLINE void td_stream_with_work(const td_row *row, const td_feed &feed, td_ta
             feed.source.load<true>(TD_MIN(at, turns.last), &raw);
         else
             feed.source.load<false>(TD_MIN(at, turns.last), &raw);
-        next_allowed = editor.load(TD_MIN(at, turns.last));
+        next_allowed = sieve.load(TD_MIN(at, turns.last));
     };
     load(turns.first);
     TD_ROLLED
     for (uint32_t at = turns.first; turns.warp_has(at); at += feed.threads) {
-        const td_bits allowed = next_allowed;
+        td_bits allowed = sieve.sift(TD_MIN(at, turns.last), next_allowed);
         const bool real = at < turns.end;
         float span[TD_SPAN], max = 0;
         if (feed.source.shift())
@@ -152,9 +187,10 @@ TD_INLINE void td_stream_with_work(const td_row *row, const td_feed &feed, td_ta
             td_tally_span(&tallier->totals, span, max, tallier->scale, false);
         if (tallier->keeps_given_max)
             td_store_summary({tallier->given_max}, at, real, max, NULL);
-        if (editor.any()) {
-            if (real)
-                editor.set_aside(row, at, allowed, span);
+        if (sieve.any()) {
+            if (sieve.by_mask && real)
+                allowed &= td_allowed_by_mask(row, at / TD_PARTS);
+            td_keep(allowed, span, -INFINITY, span);
             max = td_span_max(span, true);
             if (tallier->after_edits && real)
                 td_tally_span(&tallier->totals, span, max, tallier->scale, true);
@@ -163,31 +199,33 @@ TD_INLINE void td_stream_with_work(const td_row *row, const td_feed &feed, td_ta
     }
 }
 
-/* Works out the values of the patched tokens, and adds them to their groups' summaries and to the
- * tally. A group's are added in order, so the sums do not depend on how patches were numbered. */
-TD_INLINE void td_fold_patches(const td_row *row, td_summariser how, uint32_t patches,
-                               td_tallier *tallier) {
-    float *values = row->scratch.values;
-    __syncthreads(); /* all are set aside */
-    TD_SHARE (patch, patches)
-        values[patch] = td_apply_patch(row, patch, values[patch]);
-    __syncthreads(); /* all are known */
+/* Adds the patched tokens to their groups' summaries and to the tally. A group's are added in
+ * order, so the sums do not depend on how patches were numbered. */
+TD_INLINE void td_fold_patches(const td_row *row, td_summariser how, td_tallier *tallier) {
+    const uint32_t *touched = row->scratch.touched, *starts = row->scratch.starts;
+    const float *values = row->scratch.values;
+    __syncthreads(); /* all have streamed, and the values are known */
     TD_EACH_GROUP (g, row) {
-        const uint32_t n = td_count_ones(td_touched_in(&row->scratch, g));
+        const uint32_t n = td_count_ones(((const uint64_t *)touched)[g]);
         if (n == 0)
             continue;
-        const float *ours = values + row->scratch.starts[g], rest = how.max[g];
+        const float *ours = values + starts[g], rest = how.max[g];
         float max = rest;
         TD_ROLLED
-        for (uint32_t i = 0; i < n; i += 2)
-            max = td_max_or_nan(max, td_max_or_nan(ours[i], ours[TD_MIN(i + 1, n - 1)]));
+        for (uint32_t i = 0; i < n; i += 4) {
+            for (uint32_t j = 0; j < 4; j++)
+                max = td_max_or_nan(max, ours[TD_MIN(i + j, n - 1)]);
+        }
         how.max[g] = max = fminf(max, INFINITY);
         if (how.weighed) {
             const float origin = fmaxf(max, -FLT_MAX);
             float mass = how.mass[g] * td_fast_exp2((rest - origin) * how.mass_scale);
             TD_ROLLED
-            for (uint32_t i = 0; i < n; i++)
-                mass += td_fast_exp2((ours[i] - origin) * how.mass_scale);
+            for (uint32_t i = 0; i < n; i += 2) {
+                const float next = i + 1 < n ? ours[i + 1] : -INFINITY;
+                mass += td_fast_exp2((ours[i] - origin) * how.mass_scale) +
+                        td_fast_exp2((next - origin) * how.mass_scale);
+            }
             how.mass[g] = mass;
         }
         if (tallier->after_edits)
@@ -197,21 +235,22 @@ TD_INLINE void td_fold_patches(const td_row *row, td_summariser how, uint32_t pa
 
 /* Summarises the slice, with no sync after. Only its edits and logprobs are read from `row`, so a
  * kernel that serves neither can start before the row is open. */
-TD_INLINE void td_stream(td_row *row, const td_feed &feed, uint32_t patches) {
+TD_INLINE void td_stream(td_row *row, const td_feed &feed) {
     td_tallier tallier = td_start_tally(row);
+    const td_sieve sieve = td_sieve_of(row);
     const bool tallies = tallier.before_edits || tallier.after_edits;
-    if (!tallies && !td_reads_through(row, TD_EVERYTHING))
-        return feed.source.type == TD_FLOAT32 ? td_stream_as_given<4>(feed)
-                                              : td_stream_as_given<2>(feed);
-    if (feed.source.type == TD_FLOAT32)
-        td_stream_with_work<4>(row, feed, &tallier);
+    const bool works = tallies || sieve.by_mask, wide = feed.source.type == TD_FLOAT32;
+    if (!works)
+        wide ? td_stream_deeply<4>(feed, sieve) : td_stream_deeply<2>(feed, sieve);
+    else if (wide)
+        td_stream_with_work<4>(row, feed, sieve, &tallier);
     else
-        td_stream_with_work<2>(row, feed, &tallier);
-    if (patches)
-        td_fold_patches(row, feed.how, patches, &tallier);
+        td_stream_with_work<2>(row, feed, sieve, &tallier);
+    if (sieve.by_patches)
+        td_fold_patches(row, feed.how, &tallier);
     if (tallies) {
         td_end_tally(row, tallier.totals, tallier.scale);
-        td_note_route(row->plan, TD_ROUTE_tallied);
+        td_note_route(row, TD_ROUTE_tallied);
     }
 }
 

@@ -13,10 +13,11 @@
 
 #include "core/row/team.h"
 
-#define TD_WIDEST_SLOT 24 /* bytes */
+#define TD_WIDEST_SLOT 48 /* bytes */
+#define TD_MOST_SLOTS 16  /* warps of a team, and teams of a crew */
 
-static __shared__ __align__(16) char td_warp_slots[TD_WARP * TD_WIDEST_SLOT];
-static __shared__ __align__(16) char td_team_slots[TD_WARP * TD_WIDEST_SLOT];
+static __shared__ __align__(16) char td_warp_slots[TD_MOST_SLOTS * TD_WIDEST_SLOT];
+static __shared__ __align__(16) char td_team_slots[TD_MOST_SLOTS * TD_WIDEST_SLOT];
 
 TD_INLINE float td_vec_exp2(float x) {
     return td_fast_exp2(x);
@@ -135,8 +136,25 @@ struct td_by_totals {
     }
 };
 
+TD_INLINE td_totals td_team_totals(td_totals mine) {
+    return td_team_reduce_apart<td_totals, td_by_totals>(mine, {0, 0, 0});
+}
+
 TD_INLINE td_totals td_crew_totals(td_totals mine) {
     return td_crew_reduce_apart<td_totals, td_by_totals>(mine, {0, 0, 0});
+}
+
+TD_INLINE td_survey td_crew_survey(td_survey mine, uint32_t *earlier) {
+    const td_survey all =
+        td_crew_reduce<td_survey>(mine, {0, 0, 0, 0, 0, 0, INFINITY, -INFINITY}, [](td_survey x) {
+            return td_survey{td_warp_sum(x.mass),       td_warp_sum(x.moment),
+                             td_warp_sum(x.mass_above), td_warp_sum(x.moment_above),
+                             td_warp_count(x.above),    td_warp_count(x.inside),
+                             -td_warp_max(-x.least),    td_warp_max(x.most)};
+        });
+    *earlier =
+        td_warp_count(td_lane() < td_team() ? ((td_survey *)td_team_slots)[td_lane()].inside : 0);
+    return all;
 }
 
 TD_INLINE void td_crew_sums(float mine[3]) {

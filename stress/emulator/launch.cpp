@@ -24,8 +24,8 @@ static void run_grid(td_launch *launch) {
     emulate_grid(launch->crews * launch->crew, launch->crew, launch->threads,
                  plan.layout.near_bytes,
                  [&] { ((kernel *)functions[launch->kernel])(launch->grid, plan); });
-    if (td_verifies(&plan))
-        emulate_grid((plan.row_count / plan.rows[0] + 31) / 32, 1, 32, 0,
+    if (launch->settlers)
+        emulate_grid((launch->settlers + 31) / 32, 1, 32, 0,
                      [&] { ((void (*)(td_plan))td_settle_kernel())(plan); });
 }
 
@@ -49,7 +49,7 @@ td_status td_host_run(const td_call *call, void *, size_t) {
     run_grid(&launch);
     for (uint32_t number = 0;
          !bad && plan->advance == TD_ADVANCE_ALL_OR_NONE && number < plan->row_count;
-         number += td_verifies(plan) ? plan->rows[0] : 1) {
+         number += td_settled_together(plan)) {
         uint32_t index[TD_ROW_AXES];
         td_row_index(plan, number, index);
         td_advance_step(plan, index);

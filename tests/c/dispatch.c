@@ -35,6 +35,7 @@ static void add(td_call *call, const char *word) {
     ON("long-history") call->history = rows_of(TD_INT64, 1 << 20);
     ON("penalty") call->repetition_penalty.value = 1.1;
     ON("draws") call->tokens = rows_of(TD_INT64, 4);
+    ON("many-draws") call->tokens = rows_of(TD_INT64, 10000);
     ON("float64") call->input = rows_of(TD_FLOAT64, call->input.length);
     ON("strided") call->input.item_stride *= 2;
     ON("misaligned") call->input.data = (char *)memory + 1;

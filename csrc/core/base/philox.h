@@ -74,9 +74,12 @@ TD_HOST_DEVICE double td_arrival(double first, double wait) {
 /* Since E >= u, td_arrival of the two u is the earliest that a token can arrive, which spares the
  * logarithms of sure losers. This is the same for a whole group, from one word, and in float32: it
  * may be 2^-23 too large. */
+TD_HOST_DEVICE float td_earliest_of(td_words group) {
+    return ((float)(int32_t)(group.r0 >> 1) + 0x1p-22f) * (0x1p-31f / TD_GROUP);
+}
+
 TD_HOST_DEVICE float td_earliest_in_group(td_noise noise, uint32_t group) {
-    int32_t high = (int32_t)(td_noise_words(noise, group, 0).r0 >> 1);
-    return ((float)high + 0x1p-22f) * (0x1p-31f / TD_GROUP);
+    return td_earliest_of(td_noise_words(noise, group, 0));
 }
 
 #endif

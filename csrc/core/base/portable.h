@@ -60,6 +60,15 @@ TD_HOST_DEVICE uint32_t td_count_ones(uint64_t bits) {
 #endif
 }
 
+/* a * b + c, fused where that is quick: only for results that have a margin. */
+TD_HOST_DEVICE double td_multiply_add(double a, double b, double c) {
+#if defined(__CUDACC__) || defined(__FP_FAST_FMA) || defined(TD_FUSES)
+    return fma(a, b, c);
+#else
+    return a * b + c;
+#endif
+}
+
 TD_HOST_DEVICE float td_saturate(double x) {
     return (float)TD_MAX(TD_MIN(x, FLT_MAX), -FLT_MAX);
 }

@@ -7,13 +7,12 @@
 #include "core/row/noise.h"
 #include "core/row/put.h"
 #include "core/row/span.h"
+#include "core/row/sweep.h"
 #include "core/row/team.h"
 #include "core/row/weight.h"
 #include "core/select/kept.h"
 #include "core/select/totals.h"
 #include "core/select/within.h"
-
-#define TD_TURNS_AHEAD 4
 
 /* Sums the draft's probabilities into the row, and says whether they can be used. */
 TD_NOINLINE bool td_sum_draft_probs(td_row *row) {
@@ -95,6 +94,7 @@ TD_NOINLINE void td_accept_or_redraw(td_row *row, td_kept kept, td_scale scale) 
     float bounded = -1;
     for (int exact = TD_ON(row, EXACT) || td_is_listed(kept); exact < 2; exact++) {
         const double mass = td_mass_of(row, kept, scale, exact, !TD_ON(row, TEMPERATURE_LAST));
+        bounded = -1; /* a survey overwrites the bounds */
         for (int end = 0; end < 2 - exact; end++) {
             race.handicap = mass / total * (exact ? 1 : 1 + (2 - 4 * end) * TD_ROUGH);
             ends[end] = coin * prob * race.handicap < weight /* u q < p, on the scale of weights */

@@ -114,8 +114,16 @@ TD_INLINE td_rank td_race_list(const td_row *row, uint32_t n, td_race race) {
     return td_winner(td_race_listed(row, n, race, td_member(), td_members()), false).rank;
 }
 
+#if TD_SOLO /* the back end's own way to the next, for a row with `ids`; false if it has none */
+TD_NOINLINE bool td_race_by_timetable(td_row *row, td_range range, td_race race, td_entry *best);
+#else
+#define td_race_by_timetable(row, range, race, best) false
+#endif
+
 /* Every token in a range runs against `best`. */
 TD_NOINLINE td_entry td_race_range(td_row *row, td_range range, td_race race, td_entry best) {
+    if (td_race_by_timetable(row, range, race, &best))
+        return best;
     uint32_t queued = td_queue_reaching(row, range.lo);
     TD_EACH_QUEUED (g, row, queued) {
         float buffer[TD_SPAN];
@@ -144,8 +152,11 @@ TD_NOINLINE td_rank td_race_singly(td_row *row, td_range range, td_race race) {
 
 #if TD_SOLO /* the back end's own loop for td_time_groups */
 TD_NOINLINE void td_time_row(const td_row *row, uint32_t draw);
+/* And its td_bound_groups for a range that few groups reach; 0 if many do. */
+TD_NOINLINE float td_bound_few(td_row *row, td_range range, td_scale scale, uint32_t draw);
 #else
 #define td_time_row td_time_groups
+#define td_bound_few(row, range, scale, draw) 0.0f
 #endif
 
 /* Turns earliest arrivals into bounds on scores, once for each draw. Returns
@@ -155,6 +166,9 @@ TD_INLINE float td_bound_groups(td_row *row, td_range range, td_scale scale, uin
     if (TD_ON(row, IDS) || (TD_ON(row, TORCH_NOISE) && !timed))
         return 0;
     if (!timed) {
+        const float few = td_bound_few(row, range, scale, draw);
+        if (few > 0)
+            return few;
         td_time_row(row, draw);
         td_team_sync();
     }
@@ -169,7 +183,11 @@ TD_INLINE float td_bound_groups(td_row *row, td_range range, td_scale scale, uin
         td_vec bound = best * (float)TD_MARGIN / td_vec_load(bounds + g);
         td_vec_store(bounds + g, td_vec_if_reach(max, floor, bound));
     }
-    return (float)td_crew_sum(td_vec_fold_sum(total));
+    const float weight = (float)td_crew_sum(td_vec_fold_sum(total));
+    if (td_leads())
+        row->timed = false;
+    td_team_sync();
+    return weight;
 }
 
 /* The winner among those that score `least` or more, or TD_NO_RANK. */

@@ -37,7 +37,7 @@ TD_NOINLINE td_bits td_allowed_by_mask(const td_row *row, uint32_t g) {
     return bits;
 }
 
-/* For a row without `ids`; with them, td_check_ids applies the bitmask. */
+/* For a row without `ids`; with them, see td_apply_bitmask_by_id. */
 TD_INLINE td_bits td_allowed_by_bitmask(const td_row *row, uint32_t g) {
     td_bits bits;
     TD_MY_BITS(bits, g, at, td_bitmask_word(row, row->first_id / 32 + at));

@@ -9,12 +9,14 @@
 #include "core/filters/top_h.h"
 #include "core/filters/typical.h"
 #include "core/filters/xtc.h"
+#include "core/row/put.h"
 #include "core/row/team.h"
 #include "core/row/weight.h"
 #include "core/select/kept.h"
 #include "core/select/select.h"
+#include "core/select/within.h"
 
-#define TD_FEW_DRAWS 16 /* more than these pay for an exact cut */
+#define TD_FEW_DRAWS (TD_SOLO ? 6 : 1) /* more than these pay for an exact cut */
 
 /* What the filters leave: the kept set, less whatever lies outside a nucleus still to be cut. */
 typedef struct td_filtered {
@@ -26,13 +28,15 @@ TD_INLINE td_kept td_apply_min_p(td_row *row, td_kept kept, td_scale scale) {
     return td_keep_from(row, kept, td_weight_floor(scale, row->settings.min_p * TD_SLACK));
 }
 
-/* Whether the draw can do without the exact nucleus. With torch's noise, a token outside it would
- * cost its arrival time. */
+/* Whether the draw can do without the exact nucleus. With torch's noise, and on a CPU with `ids`, a
+ * token outside it would cost its arrival time. */
 TD_INLINE bool td_can_defer(const td_row *row) {
     const td_features served = TD_EVERYDAY_FILTERS | TD_ORDERS | TD_TIE_RULES | TD_PATCHES |
-                               TD_MASKS | TD_F(DENSE_BIAS) | TD_F(IDS) | TD_F(UNFILTERED_LOGPROBS) |
-                               TD_F(RAW_LOGPROBS) | TD_F(MANY_DRAWS) | TD_F(DRAFTS) | TD_SOURCES;
-    return td_has_only(row, served) && row->plan->tokens.length <= TD_FEW_DRAWS &&
+                               TD_MASKS | TD_F(DENSE_BIAS) | TD_F(UNFILTERED_LOGPROBS) |
+                               TD_F(RAW_LOGPROBS) | TD_F(MANY_DRAWS) | TD_F(DRAFTS) | TD_SOURCES |
+                               (TD_DRAWS_ROUGHLY ? TD_F(IDS) : 0);
+    const td_stretch draws = td_my_draws(row);
+    return td_has_only(row, served) && draws.end - draws.start <= TD_FEW_DRAWS &&
            td_can_test_nucleus(row);
 }
 
@@ -43,16 +47,21 @@ TD_INLINE td_kept td_apply_top_p(td_row *row, td_kept kept, td_nucleus *nucleus)
         return td_keep_first(row, kept, 0, TD_ON(row, KEEP_TIES));
     if (!TD_ON(row, JOINT))
         nucleus->base = kept.range;
-    if (!td_is_listed(kept) && !td_covers_row(row, kept.range))
-        kept = td_try_listing(row, kept, row->list_size);
+    const bool large_k = TD_ON(row, TOP_K) && row->settings.top_k > row->list_size;
+    if (!td_is_listed(kept) && !td_covers_row(row, kept.range) && !large_k)
+        kept = td_try_listing(row, kept, td_worth_listing(row));
     nucleus->guard = td_guard(row, &kept);
     nucleus->share = row->settings.top_p * TD_SLACK;
     if (td_is_listed(kept) || !td_can_defer(row)) {
         kept = td_cut_nucleus(row, kept, *nucleus, TD_ON(row, KEEP_TIES));
         nucleus->share = 0;
-    } else {
-        td_note_route(row->plan, TD_ROUTE_deferred);
+    } else if (TD_DRAWS_ROUGHLY &&
+               TD_ON(row, IDS)) { /* a short list spares most tokens their noise */
+        kept = td_cut_nucleus_slowly(row, kept, *nucleus, 0, false);
+        nucleus->share = td_is_listed(kept) ? 0 : nucleus->share;
     }
+    if (nucleus->share > 0)
+        td_note_route(row, TD_ROUTE_deferred);
     return kept;
 }
 

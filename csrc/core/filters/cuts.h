@@ -6,6 +6,7 @@
 #include "core/select/kept.h"
 #include "core/select/select.h"
 #include "core/select/sort.h"
+#include "core/select/within.h"
 #include "core/summary/summary.h"
 
 /* Filters that need totals are quicker, and exact, on a list. */
@@ -50,6 +51,7 @@ TD_NOINLINE td_kept td_drop_above(td_row *row, td_kept kept, td_rank hi) {
     if (td_leads()) {
         row->ceiling = TD_MIN(row->ceiling, hi);
         row->edits |= TD_F(CEILING);
+        row->totalled_to = INT64_MAX;
     }
     td_team_sync();
     td_summarise_marked(row, row->scratch.max, td_rank_value(hi));

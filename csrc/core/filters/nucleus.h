@@ -5,12 +5,16 @@
 #include "core/filters/cuts.h"
 #include "core/row/team.h"
 #include "core/row/weight.h"
-#include "core/select/by_mass.h"
+#include "core/select/census.h"
+#include "core/select/exact_cut.h"
 #include "core/select/kept.h"
 #include "core/select/list.h"
 #include "core/select/rough_totals.h"
 #include "core/select/select.h"
+#include "core/select/sort.h"
+#include "core/select/survey.h"
 #include "core/select/totals.h"
+#include "core/select/within.h"
 
 /* The tokens that have less than `share` of the weight of `base` before them, and those that reach
  * `guard`. A share of 0 stands for no top-p at all. */
@@ -31,8 +35,8 @@ TD_INLINE uint32_t td_find_listed_cut(td_row *row, uint32_t listed, td_nucleus n
         if (early == td_place_reaching(row, listed, nucleus.share * (total + margin)) || tries == 2)
             return early;
         const td_range rest = {nucleus.base.lo, td_list(row)[listed - 1] - 1};
-        const double light = tries ? 0 : td_rough_totals(row, rest, nucleus.scale).mass;
-        total = tries ? td_weigh_around(row, nucleus.base, nucleus.scale, nucleus.base).total
+        const double light = tries ? 0 : td_rough_mass_below(row, rest, nucleus.scale);
+        total = tries ? td_exact_totals(row, nucleus.base, nucleus.scale, TD_MASSES).mass
                       : td_sums(row)[listed - 1] + light;
         margin = tries ? 0 : light * TD_ROUGH + total * 0x1p-38;
     }
@@ -43,13 +47,37 @@ TD_INLINE uint32_t td_find_listed_cut(td_row *row, uint32_t listed, td_nucleus n
 #define TD_FIRST_PART (1.0 / 320)
 #define TD_LAST_PART (1.0 / 3200)
 
+/* About the weight of the n that were gathered. Each team has them in an order of its own, which a
+ * sum of integers does not show. */
+TD_INLINE double td_weigh_gathered(const td_row *row, uint32_t n, td_scale scale) {
+    uint32_t mine = 0, total = 0;
+    TD_SHARE (i, n) {
+        const float weight = td_rough_weight(scale, td_rank_value(td_unsorted(row)[i]));
+        mine += (uint32_t)(TD_MIN(weight, 1) * 0x1p20f + 0.5f);
+    }
+    td_team_count(mine, &total);
+    return total * 0x1p-20;
+}
+
 /* The cut, if it falls among the best tokens; else TD_NO_RANK. `total` is rough. */
 TD_INLINE td_rank td_try_listed_cut(td_row *row, td_kept *kept, td_nucleus nucleus, double total) {
-    const double dropped = (1 - nucleus.share) * total;
+    const double target = nucleus.share * total;
     for (int tries = 0; tries < 2; tries++) {
-        const double light = TD_MIN(dropped * (tries ? TD_LAST_PART : TD_FIRST_PART), 1);
-        const td_rank lo = td_rough_weight_floor(nucleus.scale, (float)light);
-        *kept = td_try_listing_to(row, *kept, lo, row->list_size);
+        const double light = TD_MIN((total - target) * (tries ? TD_LAST_PART : TD_FIRST_PART), 1);
+        td_range heavy = {td_rough_weight_floor(nucleus.scale, (float)light), kept->range.hi};
+        heavy.lo = TD_MAX(heavy.lo, kept->range.lo);
+        if (kept->listed_to > heavy.lo) {
+            const uint32_t n = td_try_gathering(row, heavy, row->list_size);
+            if (n > row->list_size)
+                break;
+            const double gathered = td_weigh_gathered(row, n, nucleus.scale);
+            /* Not even a shortlist of tokens a fifth as heavy would reach the target. */
+            if (heavy.lo > kept->range.lo && gathered + row->list_size * light / 5 < target)
+                break;
+            if (heavy.lo > kept->range.lo && gathered < target)
+                continue;
+            *kept = td_list_gathered(row, *kept, heavy.lo, n);
+        }
         if (kept->listed == 0)
             break;
         td_sum_weights(row, nucleus.scale, kept->listed);
@@ -58,28 +86,27 @@ TD_INLINE td_rank td_try_listed_cut(td_row *row, td_kept *kept, td_nucleus nucle
             return td_list(row)[place];
         if (td_is_listed(*kept))
             return kept->range.lo;
-        /* Not even a shortlist of tokens a fifth as heavy would reach the target. */
-        if (td_sums(row)[kept->listed - 1] + row->list_size * light / 5 < nucleus.share * total)
-            break;
     }
     return TD_NO_RANK;
 }
 
-/* `total` is the rough weight of the base, or 0 if that is not known yet. */
+/* `total` is the rough weight of the base, or 0 if that is not known yet. Unless it `must`, it cuts
+ * only among the best tokens, and otherwise leaves the range as it was. */
 TD_NOINLINE td_kept td_cut_nucleus_slowly(td_row *row, td_kept kept, td_nucleus nucleus,
-                                          double total) {
+                                          double total, bool must) {
     td_rank lo = TD_NO_RANK;
-    if (TD_ON(row, EXACT) || row->count <= row->list_size) {
-        total = 0;
-    } else {
+    if (!TD_SOLO && !TD_ON(row, EXACT) && row->count > TD_SORT_BY_COUNTING) {
         td_kept base = td_unlisted(kept);
         base.range = nucleus.base;
         total = total > 0 ? total : td_mass_of(row, base, nucleus.scale, false, true);
         lo = td_try_listed_cut(row, &kept, nucleus, total);
     }
     if (lo == TD_NO_RANK) {
+        const td_aim aim = {nucleus.share, true, nucleus.scale};
         kept = td_unlisted(kept);
-        lo = td_select_by_mass(row, nucleus.base, nucleus.scale, nucleus.share, total);
+        if (!must)
+            return kept;
+        lo = td_cut_exactly(row, nucleus.base, aim);
     }
     return td_cut(row, kept, td_spare(lo, nucleus.guard, TD_ON(row, KEEP_TIES)));
 }
@@ -90,7 +117,7 @@ TD_INLINE bool td_base_is_listed(td_kept kept, td_nucleus nucleus) {
 
 TD_INLINE td_kept td_cut_nucleus(td_row *row, td_kept kept, td_nucleus nucleus, bool keep_ties) {
     if (!td_base_is_listed(kept, nucleus) || kept.listed == 0)
-        return td_cut_nucleus_slowly(row, kept, nucleus, 0);
+        return td_cut_nucleus_slowly(row, kept, nucleus, 0, true);
     td_sum_weights(row, nucleus.scale, kept.listed);
     double target = nucleus.share * td_sums(row)[kept.listed - 1];
     uint32_t last = td_place_reaching(row, kept.listed - 1, target);

@@ -65,7 +65,8 @@ TD_NOINLINE void td_finish_bad_row(td_row *row, float max) {
         fault = td_find_fault(row);
     else if (plan->faults && max > row->blank && TD_ON(row, DRAFT_PROBS))
         fault = td_find_draft_fault(row);
-    TD_SHARE_RESULTS (draw, (uint32_t)plan->tokens.length)
+    const td_stretch draws = td_my_share(row, (uint32_t)plan->tokens.length);
+    TD_SHARE_RESULTS (draw, draws)
         td_put_integer(&row->tokens, draw, -1);
     if (td_has(row, TD_LOGPROBS))
         td_report_nothing(row);
@@ -82,7 +83,7 @@ TD_INLINE void td_close_alone(const td_plan *plan, const td_row *row) {
     const td_fault none = {TD_CAUSE_NONE, 0, 0};
     if (plan->faults)
         plan->faults[row->number] = none;
-    if (plan->advance == TD_ADVANCE_GOOD_ROWS && !TD_ON(row, DRAFTS))
+    if (plan->advance == TD_ADVANCE_GOOD_ROWS && !td_has(row, TD_SETTLED_LATER))
         td_put_step(plan, row->index, row->settings.step + 1);
 }
 

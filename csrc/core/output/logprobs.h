@@ -27,7 +27,8 @@ TD_INLINE void td_put_totals(const td_row *row, int64_t support, float entropy) 
 }
 
 TD_INLINE void td_pad_top(const td_row *row, uint32_t start) {
-    TD_SHARE_RESULTS (i, (uint32_t)row->plan->top_ids.length - start) {
+    td_stretch padding = td_my_share(row, (uint32_t)row->plan->top_ids.length - start);
+    TD_SHARE_RESULTS (i, padding) {
         td_put_integer(&row->top_ids, start + i, -1);
         td_put_float(&row->top_logprobs, start + i, -INFINITY);
     }
@@ -35,7 +36,8 @@ TD_INLINE void td_pad_top(const td_row *row, uint32_t start) {
 
 /* For a row with no distribution. */
 TD_NOINLINE void td_report_nothing(const td_row *row) {
-    TD_SHARE_RESULTS (draw, (uint32_t)row->plan->logprob.length)
+    const td_stretch draws = td_my_draws(row);
+    TD_SHARE_RESULTS (draw, draws)
         td_put_float(&row->logprob, draw, NAN);
     td_pad_top(row, 0);
     td_put_totals(row, 0, NAN);
@@ -49,13 +51,13 @@ TD_INLINE float td_given_value(const td_row *row, int64_t id) {
 
 /* Puts those values in the place of the edited ones, for several draws. */
 TD_NOINLINE void td_put_given_values(const td_row *row) {
-    const uint32_t draws = td_team() ? 0 : (uint32_t)row->plan->tokens.length;
+    const td_stretch draws = td_my_draws(row);
     const bool together = TD_ON(row, IDS); /* it takes the team to find an id */
     TD_ROLLED_IN_TEAMS
-    for (uint32_t draw = together ? 0 : td_member(); draw < draws;
+    for (uint32_t draw = draws.start + (together ? 0 : td_member()); draw < draws.end && !td_team();
          draw += together ? 1 : td_members()) {
         const float x = td_given_value(row, td_id_at(&row->tokens, draw));
-        if (draw % td_members() == td_member())
+        if ((draw - draws.start) % td_members() == td_member())
             td_put_float(&row->logprob, draw, x);
         if (together && TD_MUST_STOP(row->plan))
             return;
@@ -75,6 +77,7 @@ TD_INLINE td_kept td_widen(td_row *row, td_kept kept, float max) {
             row->flip = flip;
             row->edits &= ~undone;
             row->weighed = false;
+            row->totalled_to = INT64_MAX;
             if (undone && !summarises && row->plan->top_ids.length)
                 row->scratch.max = row->scratch.given_max;
         }
@@ -91,13 +94,65 @@ TD_INLINE td_kept td_widen(td_row *row, td_kept kept, float max) {
     return all;
 }
 
-/* Sorts more than the shortlist holds into top_ids itself. The crew must be one team. */
-TD_NOINLINE const td_rank *td_rank_many(td_row *row, td_kept kept, uint32_t wanted) {
-    td_rank *ranks = (td_rank *)row->top_ids.data;
-    kept.range.lo = td_select(row, &kept, wanted);
-    td_gather_range(row, kept.range, ranks, wanted);
-    td_sort_in_place(row, ranks, wanted);
-    return ranks;
+#if TD_SOLO /* the back end's own sort, with room for a copy */
+TD_NOINLINE void td_sort_many(const td_row *row, td_rank *ranks, uint32_t n);
+#else
+#define td_sort_many td_sort_in_place
+#endif
+
+/* The ranks at some places of a top list that is longer than the shortlist. Those that are too many
+ * for that too are sorted in top_ids itself. The crew must be one team. */
+TD_NOINLINE const td_rank *td_rank_many(td_row *row, td_kept kept, td_stretch places) {
+    const uint32_t n = places.end - places.start;
+    td_rank *ranks = (td_rank *)row->top_ids.data + places.start;
+    if (n == 0)
+        return ranks;
+    td_range range = {td_select(row, &kept, places.end), kept.range.hi};
+    if (places.start)
+        range.hi = td_select(row, &kept, places.start) - 1;
+    td_gather_range(row, range, n > row->list_size ? ranks : td_unsorted(row), n);
+    if (n > row->list_size) {
+        td_sort_many(row, ranks, n);
+        return ranks;
+    }
+    td_sort(row, n);
+    return td_list(row);
+}
+
+TD_INLINE td_scale td_report_scale(const td_row *row, float max) {
+    return TD_ON(row, RAW_LOGPROBS) && row->logits ? td_scale_by(true, max, 1)
+                                                   : td_draw_scale(row, max);
+}
+
+/* A member's own. `ranks` are those of this share's places in the top list. Where there is one
+ * draw, `id` and `value` are its token's. */
+TD_INLINE void td_put_report(const td_row *row, const td_plan *plan, float max, td_totals totals,
+                             const td_rank *ranks, uint32_t id, float value) {
+    const uint32_t slots = (uint32_t)plan->top_ids.length,
+                   wanted = (uint32_t)TD_MIN(totals.count, slots);
+    const td_stretch places = td_my_share(row, wanted), draws = td_my_draws(row);
+    if (td_team() || td_member() >= TD_MAX(slots, draws.end))
+        return;
+
+    const td_scale scale = td_report_scale(row, max);
+    const double log_total = log1pf((float)(totals.mass - 1));
+    if (slots) {
+        const td_rank forced = plan->force_drawn ? td_rank_of(value, id, row->flip) : INT64_MAX;
+        TD_SHARE_RESULTS (i, places) {
+            const td_rank rank =
+                TD_MIN(ranks[i - places.start], i == slots - 1 ? forced : INT64_MAX);
+            td_put_integer(&row->top_ids, i, td_rank_id(rank, row->flip));
+            td_put_float(&row->top_logprobs, i, td_logprob(scale, log_total, td_rank_value(rank)));
+        }
+        td_pad_top(row, wanted);
+    }
+    TD_SHARE_RESULTS (draw, draws) {
+        if (TD_ON(row, MANY_DRAWS))
+            value = td_load_float(td_item(&row->logprob, draw), TD_FLOAT32);
+        td_put_float(&row->logprob, draw, td_logprob(scale, log_total, value));
+    }
+    td_put_totals(row, (int64_t)totals.count,
+                  (float)log_total - (float)totals.moment / (float)totals.mass);
 }
 
 /* After the draws. `max` is that of all candidates, and `drawn` the winner if there is one draw.
@@ -106,7 +161,7 @@ TD_INLINE void td_report(td_row *row, td_kept kept, float max, td_rank drawn) {
     const td_plan *plan = row->plan;
     const uint32_t id = td_rank_id(drawn, row->flip);
     float value = td_rank_value(drawn);
-    td_team_sync(); /* the tokens are written */
+    td_team_sync(); /* the tokens and the tally are written */
     if (TD_ON(row, RAW_LOGPROBS) && row->edits && TD_ON(row, MANY_DRAWS))
         td_put_given_values(row);
     else if (TD_ON(row, RAW_LOGPROBS) && row->edits)
@@ -118,34 +173,16 @@ TD_INLINE void td_report(td_row *row, td_kept kept, float max, td_rank drawn) {
         return;
     }
 
-    const td_scale scale = TD_ON(row, RAW_LOGPROBS) && row->logits ? td_scale_by(true, kept.max, 1)
-                                                                   : td_draw_scale(row, kept.max);
-    const td_totals totals = row->tallied ? row->tally : td_kept_totals(row, kept, scale);
-    const uint32_t slots = (uint32_t)plan->top_ids.length,
-                   wanted = (uint32_t)TD_MIN(totals.count, slots);
-    const td_rank *ranks = td_list(row);
+    const td_totals totals =
+        row->tallied ? row->tally : td_kept_totals(row, kept, td_report_scale(row, kept.max));
+    const uint32_t wanted = (uint32_t)TD_MIN(totals.count, plan->top_ids.length);
+    const td_stretch places = td_my_share(row, wanted);
+    const td_rank *ranks = td_list(row) + places.start;
     if (wanted > row->list_size)
-        ranks = td_rank_many(row, kept, wanted);
+        ranks = td_rank_many(row, kept, places);
     else if (wanted > kept.listed)
         td_list_best(row, kept, wanted);
-    if (td_team() || td_member() >= TD_MAX(slots, (uint32_t)plan->logprob.length))
-        return;
-
-    const double log_total = log1pf((float)(totals.mass - 1));
-    const td_rank forced = plan->force_drawn ? td_rank_of(value, id, row->flip) : INT64_MAX;
-    TD_SHARE (i, wanted) {
-        const td_rank rank = i == slots - 1 ? TD_MIN(ranks[i], forced) : ranks[i];
-        td_put_integer(&row->top_ids, i, td_rank_id(rank, row->flip));
-        td_put_float(&row->top_logprobs, i, td_logprob(scale, log_total, td_rank_value(rank)));
-    }
-    td_pad_top(row, wanted);
-    TD_SHARE (draw, (uint32_t)plan->logprob.length) {
-        if (TD_ON(row, MANY_DRAWS))
-            value = td_load_float(td_item(&row->logprob, draw), TD_FLOAT32);
-        td_put_float(&row->logprob, draw, td_logprob(scale, log_total, value));
-    }
-    td_put_totals(row, (int64_t)totals.count,
-                  (float)log_total - (float)totals.moment / (float)totals.mass);
+    td_put_report(row, plan, kept.max, totals, ranks, id, value);
 }
 
 #endif

@@ -25,7 +25,8 @@ enum {
 #define TD_ROUTES(X)                                 \
     X(plain) X(serve) X(bulk) X(general)             \
     X(greedy) X(top_k) X(race) X(cut) X(held) X(finish) \
-    X(streamed) X(tallied) X(deferred) X(best_patched) X(quickly_patched)
+    X(short) X(forecast) X(blocks) X(timetable)      \
+    X(streamed) X(tallied) X(deferred) X(surveyed) X(best_patched) X(quickly_patched)
 /* clang-format on */
 
 #define TD_X(name) TD_ROUTE_##name,

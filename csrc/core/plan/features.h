@@ -24,6 +24,7 @@ typedef uint64_t td_features;
     /* Found on the way */                                                                         \
     X(SCATTERED)    /* on a GPU, items are misaligned, or those of a long array not adjacent */    \
     X(FAR)          /* some of the scratch is not in near memory */                                \
+    X(SHARED)       /* on a GPU, several crews take a row, each for a share of its results */      \
     X(REFUSED)      /* a row's setting is refused, or its step cannot advance */                   \
     X(CEILING)      /* a filter has dropped the best tokens: see td_drop_above */                  \
     X(CHAINED)      /* an edit: the CPU builds a group's patches when it first reads it */         \
@@ -56,8 +57,11 @@ TD_STATIC_ASSERT(TD_FEATURE_COUNT <= 8 * sizeof(td_features), "a feature is a bi
     (TD_LOGPROBS | TD_F(FILTERED) | TD_F(MANY_DRAWS) | TD_F(TORCH_NOISE) | TD_F(DRAFTS) | \
      TD_F(DRAFT_PROBS))
 
-/* What changes nothing but where settings, values and scratch lie. */
-#define TD_SOURCES (TD_F(ROW_SETTINGS) | TD_F(SCATTERED) | TD_F(FAR))
+/* What changes nothing but where settings, values, scratch and work lie. */
+#define TD_SOURCES (TD_F(ROW_SETTINGS) | TD_F(SCATTERED) | TD_F(FAR) | TD_F(SHARED))
+
+/* Under these, a step advances only once all rows have run: see plan/settle.h. */
+#define TD_SETTLED_LATER (TD_F(DRAFTS) | TD_F(SHARED))
 
 TD_HOST_DEVICE bool td_serves(td_features served, td_features asked) {
     return !(asked & ~served);

@@ -44,9 +44,7 @@ static void size_pieces(td_plan *plan, bool patches_first, size_t *sizes) {
     TD_NEED_FOR_EACH_GROUP(touched, TD_GROUP / 32);
     TD_NEED_FOR_EACH_GROUP(starts, 1);
     TD_NEED(marks, patches);
-    if (patches_first) {
-        TD_NEED(values, patches);
-    } else {
+    if (!patches_first) {
         TD_NEED_FOR_EACH_GROUP(stale, 1);
         TD_NEED(links, (size_t)plan->remembered + plan->bias_ids.length + 1);
     }

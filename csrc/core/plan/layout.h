@@ -5,10 +5,11 @@
 #include "core/base/portable.h"
 #include "core/base/rank.h"
 
-#define TD_LIST_MOST 1536 /* tokens in a shortlist: k = 1,000 and its surplus fit */
+#define TD_LIST_MOST 2048 /* tokens in a shortlist, where one k for all rows needs that */
+#define TD_LIST_USUAL 1536
 #define TD_LIST_LEAST 512
 #define TD_BINS 1024  /* of a histogram of ranks or weights */
-#define TD_DEPTHS 512 /* the bins of core/select/depths.h */
+#define TD_DEPTHS 512 /* the bins of cuda/team/depths.cuh */
 
 #define TD_LINE 32 /* neighbouring ids of a history: see core/edits/text.h */
 
@@ -30,11 +31,13 @@ typedef struct td_scratch {
         TD_PIECE_OF(td_rank) list;    /* the shortlist, from a sort to the next use of this piece */
         TD_PIECE_OF(uint32_t) depths; /* while a floor is sought, before a sort */
         TD_PIECE_OF(uint32_t) bin_masses; /* during a round of selection by mass */
+        TD_PIECE_OF(float) bin_amounts;   /* while a census is read */
     };
     union {
         TD_PIECE_OF(td_rank) unsorted;    /* from a gather to its sort */
         TD_PIECE_OF(double) sums;         /* of the shortlist's weights, from td_sum_weights on */
-        TD_PIECE_OF(uint32_t) bin_counts; /* during a round of selection */
+        TD_PIECE_OF(uint32_t) bin_counts; /* during a round of selection, or a census */
+        TD_PIECE_OF(uint32_t) slots;      /* on a GPU, those of some patches, before the summary */
         TD_PIECE_OF(float) set_maxima;    /* while a GPU seeks a floor */
     };
     union {
@@ -50,15 +53,20 @@ typedef struct td_scratch {
     TD_PIECE_OF(uint32_t) touched; /* a bit for each slot that has one */
     TD_PIECE_OF(uint32_t) starts;  /* for each group, the number of its first */
     union {
-        TD_PIECE_OF(float) values;   /* on a GPU, each patched token's, from the summary on */
         TD_PIECE_OF(float) stale;    /* on the CPU, 1 for a group whose max a patch may lower */
         TD_PIECE_OF(uint32_t) heads; /* or the start of each group's chain: see cpu/chains.h */
     };
 
-    TD_PIECE_OF(float) bound; /* a group's earliest arrival, and then the most that it can score */
+    union {
+        TD_PIECE_OF(float) bound;  /* a group's earliest arrival, then the most that it can score */
+        TD_PIECE_OF(float) inside; /* its tokens in the part that a survey looked at */
+    };
     TD_PIECE_OF(float) given_max; /* the max before the edits, for raw logprobs */
 
-    TD_PIECE_OF(uint32_t) marks; /* for each patch: see core/edits/logit.h */
+    union {
+        TD_PIECE_OF(uint32_t) marks; /* for each patch: see core/edits/logit.h */
+        TD_PIECE_OF(float) values;   /* or its value, once a GPU streams the row */
+    };
     TD_PIECE_OF(float) biases;
     TD_PIECE_OF(uint32_t) runs;
 

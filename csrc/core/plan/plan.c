@@ -254,6 +254,7 @@ static void settle_features(td_plan *plan) {
 static void state_facts(td_plan *plan) {
     plan->facts = (td_facts){
         .ceiling = INT64_MAX,
+        .totalled_to = INT64_MAX,
         .skew = plan->vocab_offset % TD_GROUP,
         .first_id = plan->vocab_offset / TD_GROUP * TD_GROUP,
         .id_limit = plan->torch.vocab_size ? plan->torch.vocab_size : TD_MAX_TOKENS,
@@ -288,7 +289,10 @@ static td_status plan_whole_call(const td_call *call, td_plan *plan) {
     plan->fixed |= features_of_options(call, extras);
     settle_features(plan);
     plan->vocab_offset = (uint32_t)call->vocab_offset;
-    plan->list_size = (uint32_t)TD_MIN(TD_MAX(call->input.length, TD_LIST_LEAST), TD_LIST_MOST);
+    const int64_t k = plan->constants.top_k;
+    const int64_t most = k > TD_LIST_USUAL / 2 && k <= TD_LIST_MOST ? TD_LIST_MOST : TD_LIST_USUAL;
+    plan->list_size = (uint32_t)TD_MIN(TD_MAX(call->input.length, TD_LIST_LEAST), most);
+    plan->shares = 1;
     plan->trial = extras->trial;
     plan->torch = extras->torch;
     plan->must_stop = extras->must_stop;

@@ -30,6 +30,7 @@ typedef struct td_row_setting {
     td_features features;                                                                     \
     td_features edits; /* those of them that reading a span has to apply */                   \
     td_rank ceiling;   /* the last edit, which bans the tokens that rank above it */          \
+    td_rank totalled_to; /* the row's `cut_totals` are of the tokens that reach it */            \
     double inverse_temperature; /* that the filters see */                                    \
     uint32_t count, skew, groups;                                                             \
     uint32_t first_id; /* of slot 0, where there are no `ids` */                              \
@@ -54,6 +55,7 @@ typedef struct td_plan {
     uint32_t rows[TD_ROW_AXES], row_count;
     uint32_t vocab_offset, list_size;
     uint32_t slice_groups; /* of a row, for each team that shares it */
+    uint32_t shares;       /* into which SHARED divides a row's draws and its top list */
     uint32_t remembered;   /* the most entries of history and drafts that a row's edits read */
     uint32_t present;      /* a bit for each array that has items */
     uint8_t logits, advance, force_drawn;

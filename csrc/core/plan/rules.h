@@ -64,6 +64,8 @@ TD_HOST_DEVICE void td_derive(const td_plan *plan, td_features features,
     const uint32_t count = features & TD_F(REFUSED) ? 0 : (uint32_t)settings->count;
     facts->features = features;
     facts->edits = features & ~(TD_AS_GIVEN | TD_PATCHES); /* patches count once they are built */
+    if (!(features & (TD_F(BITMASK) | TD_PATCHES)))        /* which go by id */
+        facts->edits &= ~TD_F(IDS);
     facts->count = count;
     facts->groups = count ? td_count_groups(plan->vocab_offset, count) : 0;
     facts->flip = features & TD_F(GREEDY) ? TD_LOWEST_ID_FIRST : td_flip_for(features);

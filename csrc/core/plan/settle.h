@@ -19,6 +19,19 @@ TD_HOST_DEVICE void td_advance_step(const td_plan *plan, const uint32_t *index) 
                 td_load_integer(td_setting_item(steps, index), (td_type)steps->type) + by);
 }
 
+/* The rows that have one step. */
+TD_HOST_DEVICE uint32_t td_settled_together(const td_plan *plan) {
+    return td_verifies(plan) ? plan->rows[0] : 1;
+}
+
+/* For a row that several crews have drawn from. */
+TD_HOST_DEVICE void td_settle_shares(const td_plan *plan, uint32_t number) {
+    uint32_t index[TD_ROW_AXES];
+    td_row_index(plan, number, index);
+    if (td_load_item(&plan->tokens, index, 0) >= 0)
+        td_advance_step(plan, index);
+}
+
 /* The draft at a position, or -1 if it has none. */
 TD_HOST_DEVICE int64_t td_draft_at(const td_plan *plan, const uint32_t *index) {
     return index[0] < plan->drafts.length ? td_load_item(&plan->drafts, index, index[0]) : -1;

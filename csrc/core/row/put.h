@@ -5,6 +5,25 @@
 #include "core/row/span.h"
 #include "core/row/team.h"
 
+/* Of n results, those that this crew writes. */
+TD_INLINE td_stretch td_my_share(const td_row *row, uint32_t n) {
+    const uint32_t each = TD_ON(row, SHARED) ? (n + row->plan->shares - 1) / row->plan->shares : n;
+    const uint32_t start = TD_ON(row, SHARED) ? TD_MIN(row->share * each, n) : 0;
+    const td_stretch share = {start, TD_MIN(start + each, n)};
+    return share;
+}
+
+/* Every share makes a lone draw, since a top list may need it. */
+TD_INLINE td_stretch td_my_draws(const td_row *row) {
+    const td_stretch one = {0, 1};
+    return TD_ON(row, MANY_DRAWS) ? td_my_share(row, (uint32_t)row->plan->tokens.length) : one;
+}
+
+/* The team that writes results shares out the places of a stretch. */
+#define TD_SHARE_RESULTS(i, stretch)                                    \
+    TD_ROLLED_IN_TEAMS for (uint32_t i = (stretch).start + td_member(); \
+                            i < (td_team() ? 0 : (stretch).end); i += td_members())
+
 TD_INLINE void td_put_integer(const td_view *to, uint32_t i, int64_t value) {
     td_store_bits(td_item(to, i), td_type_size(to->type), (uint64_t)value);
 }

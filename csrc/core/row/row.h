@@ -42,6 +42,14 @@ typedef struct td_totals {
     double count;
 } td_totals;
 
+/* What a pass finds in a range of ranks, and in a part of it: see core/select/survey.h. */
+typedef struct td_survey {
+    double mass, moment;             /* of the range */
+    double mass_above, moment_above; /* of what it has above the part */
+    uint32_t above, inside;          /* counts */
+    float least, most;               /* of the values inside */
+} td_survey;
+
 typedef struct td_row {
     union {
         struct {
@@ -51,6 +59,8 @@ typedef struct td_row {
     };
     td_stretch slice; /* the groups that this team summarises and reads */
     uint32_t number, index[TD_ROW_AXES];
+    uint32_t share;       /* if the row is SHARED */
+    uint32_t greatest_id; /* of the slice's `ids`, once they are checked */
     const td_plan *plan;
 
     td_settings settings;
@@ -69,6 +79,7 @@ typedef struct td_row {
 
     td_bracket found; /* from the member that finds a cut to the rest */
     td_table twins;   /* where `ids` lists an id twice: the column whose patch the others share */
+    td_totals cut_totals; /* see `totalled_to` */
     td_totals tally;
     float tally_max;
     td_torch_row torch;

@@ -100,6 +100,28 @@ TD_INLINE td_bits td_reach(const float *span, float floor) {
     return bits;
 }
 
+/* Of a span without `ids`, the tokens that would reach `rank` if they had its value. */
+TD_INLINE td_bits td_ties_reaching(const td_row *row, uint32_t g, td_rank rank) {
+    const bool rising = row->flip == TD_HIGHEST_ID_FIRST;
+    const int64_t edge =
+        (int64_t)td_rank_id(rank, row->flip) + !rising - (row->first_id + td_slot(g, 0));
+    const td_bits before = edge <= 0 ? 0 : TD_WHOLE_SPAN >> (TD_SPAN - TD_MIN(edge, TD_SPAN));
+    return rising ? TD_WHOLE_SPAN & ~before : before;
+}
+
+/* A bit for each token that reaches `rank`. */
+TD_INLINE td_bits td_reach_rank(const td_row *row, uint32_t g, const float *span, td_rank rank) {
+    const td_bits bits = td_reach(span, td_rank_value(rank));
+    if (rank == td_ties_floor(rank) || !bits)
+        return bits;
+    td_bits sure = td_reach(span, td_rank_value(rank + TD_ONE_VALUE));
+    if (!TD_ON(row, IDS))
+        return sure | (bits & td_ties_reaching(row, g, rank));
+    TD_EACH_BIT (j, bits & ~sure)
+        sure |= (td_bits)((td_token(row, td_slot(g, j)) ^ row->flip) >= (uint32_t)rank) << j;
+    return sure;
+}
+
 /* Items j on of a span, with `blank` for those whose bit is not set. */
 TD_INLINE td_vec td_keep_at(td_bits bits, int j, td_vec x, float blank) {
     return td_vec_keep((uint32_t)(bits >> (j & 32)), j % 32, x, td_vec_splat(blank));

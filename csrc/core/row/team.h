@@ -23,12 +23,14 @@
     !defined(TD_LANES) ||  /* the floats in a td_vec */                                           \
     !defined(TD_SPAN_IN_REGISTERS) || /* so that indexing a span by a variable is slow */         \
     !defined(TD_GUESSES_NUCLEUS) || /* whether td_guess_nucleus stands in for masses of logits */ \
+    !defined(TD_DRAWS_ROUGHLY) ||   /* whether it has td_draw_roughly */                          \
     !defined(td_member) || !defined(td_members) || !defined(td_team) || !defined(td_teams)
 #error "a back end states its traits before it includes the core"
 #endif
 
 typedef td_bits td_bits; /* TD_SPAN bits */
 typedef td_vec td_vec;
+typedef td_reader td_reader; /* what a sweep keeps at hand to read spans */
 
 #define TD_SPAN (TD_GROUP / TD_PARTS)
 
@@ -74,6 +76,7 @@ TD_INLINE bool td_team_any(bool mine);
 TD_INLINE int64_t td_team_max(int64_t mine);
 TD_INLINE float td_team_max_float(float mine);
 TD_INLINE double td_team_sum(double mine);
+TD_INLINE td_totals td_team_totals(td_totals mine);
 /* The sum over the members before this one. */
 TD_INLINE double td_team_scan(double mine, double *total);
 TD_INLINE uint32_t td_team_count(uint32_t mine, uint32_t *total);
@@ -84,6 +87,8 @@ TD_INLINE float td_crew_max_float(float mine);
 TD_INLINE double td_crew_sum(double mine);
 TD_INLINE td_totals td_crew_totals(td_totals mine);
 TD_INLINE void td_crew_sums(float mine[3]);
+/* Also sets *earlier to the sum of `inside` over the teams before this one. */
+TD_INLINE td_survey td_crew_survey(td_survey mine, uint32_t *earlier);
 /* Adds up the teams' copies of n numbers in near memory, each of `width` words, lowest first. */
 TD_INLINE void td_crew_add_up(uint32_t *words, uint32_t n, uint32_t width);
 
@@ -119,8 +124,16 @@ TD_INLINE const float *td_load_span(const td_row *row, const td_view *view, uint
  * few loops that everyday calls run, where speed is worth the size of the code. */
 TD_INLINE const float *td_read_span(const td_row *row, uint32_t g, float *buffer);
 TD_INLINE const float *td_read_span_here(const td_row *row, uint32_t g, float *buffer);
+/* The same for a sweep, with a hint that a span is read soon. */
+TD_INLINE td_reader td_make_reader(const td_row *row);
+TD_INLINE const float *td_read_span_by(const td_row *row, td_reader reader, uint32_t g,
+                                       float *buffer);
+TD_INLINE void td_expect_span(td_reader reader, uint32_t g);
 /* A hint that this item, and those after it in its span, are read soon. */
 TD_INLINE void td_expect(const char *item);
+#if TD_SOLO /* the same of a group some way past this place in the queue */
+TD_INLINE void td_expect_queued(const td_row *row, uint32_t at, uint32_t queued);
+#endif
 /* The largest of a span, or +inf if it holds NaN or, unless `logits`, a negative number. */
 TD_INLINE float td_span_max(const float *span, bool logits);
 /* span[j], for a j that is not a constant. */
@@ -144,8 +157,6 @@ typedef struct td_floor {
 
 /* From the summary, if m suits the back end's way of finding it. Overwrites the shortlist. */
 TD_INLINE td_floor td_find_floor(td_row *row, uint32_t m, float max);
-/* The first of TD_DEPTHS bins at which the running count reaches m, or the last. A member's own. */
-TD_INLINE uint32_t td_depth_reaching(const uint32_t *counts, uint32_t m, uint32_t *reaching);
 
 /* A team's loops have few turns, and unrolling them would first divide by its size. */
 #if TD_SOLO
@@ -156,9 +167,6 @@ TD_INLINE uint32_t td_depth_reaching(const uint32_t *counts, uint32_t m, uint32_
 
 /* The team shares out i = 0 .. n - 1. */
 #define TD_SHARE(i, n) TD_ROLLED_IN_TEAMS for (uint32_t i = td_member(); i < (n); i += td_members())
-
-/* The same for results, which only the first team writes. */
-#define TD_SHARE_RESULTS(i, n) TD_SHARE (i, td_team() ? 0 : (n))
 
 /* The same over the slice's summary, a td_vec at a time. Its padding is blank and has no mass. */
 #define TD_EACH_GROUP(g, row)                                                          \
@@ -205,9 +213,18 @@ TD_INLINE uint32_t td_crew_count(uint32_t ours) {
     return td_teams() == 1 ? ours : (uint32_t)td_crew_sum(td_leads() ? ours : 0);
 }
 
-TD_INLINE void td_note_route(const td_plan *plan, td_route route) {
-    if (plan->trial.counts && td_writes())
+TD_INLINE bool td_is_first_share(const td_row *row) {
+    return !TD_ON(row, SHARED) || row->share == 0;
+}
+
+/* `plan` is the row's, which a kernel can name without a load. */
+TD_INLINE void td_count_route(const td_plan *plan, const td_row *row, td_route route) {
+    if (plan->trial.counts && td_writes() && td_is_first_share(row))
         td_count_one(&plan->trial.counts[route]);
+}
+
+TD_INLINE void td_note_route(const td_row *row, td_route route) {
+    td_count_route(row->plan, row, route);
 }
 
 /* The member's stretch of n items, where order matters. */

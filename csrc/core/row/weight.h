@@ -7,6 +7,8 @@
 
 #define TD_SLACK (1 - 0x1p-20) /* the contract's s */
 
+#define TD_MASK_DEPTH 0x1p13f /* a logit further below the best is a mask, as sigma has it */
+
 /* The relative error of a rough weight above 2^-70, and of a sum of rough weights that includes
  * the best. The exponent is rounded three times: under 9e-6 at 2^-70, and under 4e-6 on the
  * average that a sum of up to 2^31 terms takes. td_vec_exp2 adds under 3e-7, and float32 sums, of
@@ -42,23 +44,37 @@ TD_INLINE td_scale td_make_scale(bool logits, float max, float temperature) {
 
 #define TD_UNDERFLOW 0x1p-1000 /* a weight that td_exp gives below this stands for 0 */
 
-/* exp(a) for a <= 0, within 2^-46; about 1e-304 below -700. It has no branch, so it vectorises. */
-TD_INLINE double td_exp(double a) {
-    a = TD_MAX(a, -700.0);
-    double shifted = a * TD_LOG2_E + 0x1.8p52, n = shifted - 0x1.8p52;
-    double r = (a - n * 0x1.62e42fee00000p-1) - n * 0x1.a39ef35793c76p-33;
-    /* Taylor's series to r^11, in three chains that run side by side. */
-    double r2 = r * r, r4 = r2 * r2;
-    double low = (1 + r) + r2 * (1.0 / 2 + r * (1.0 / 6));
-    double middle = (1.0 / 24 + r * (1.0 / 120)) + r2 * (1.0 / 720 + r * (1.0 / 5040));
-    double high = (1.0 / 40320 + r * (1.0 / 362880)) + r2 * (1.0 / 3628800 + r * (1.0 / 39916800));
-    double power = td_bits_double((td_double_bits(shifted) + 1023) << 52);
-    return (low + r4 * (middle + r4 * high)) * power;
+#define TD_LEAST_EXPONENT (-700.0)
+
+/* 2^(a b) for a product from -1,020 to 0, within 2^-45. The polynomial is a minimax fit on
+ * [-1/2, 1/2], exact at 0. It has no branch, so it vectorises. */
+TD_INLINE double td_exp2_of_product(double a, double b) {
+    const double terms[] = {0x1.63e6961994db1p-20, 0x1.ffce2fc4aa312p-17, 0x1.430897f364d63p-13,
+                            0x1.5d87fd93853e6p-10, 0x1.3b2ab7241216ep-7,  0x1.c6b08d70c8837p-5,
+                            0x1.ebfbdff81be05p-3,  0x1.62e42fefa37d1p-1,  1};
+    const double shifted = td_multiply_add(a, b, 0x1.8p52);
+    const double fraction = td_multiply_add(a, b, 0x1.8p52 - shifted);
+    double sum = 0x1.b3de320f4b85ap-24;
+    TD_UNROLL
+    for (int i = 0; i < 9; i++)
+        sum = td_multiply_add(sum, fraction, terms[i]);
+    return td_bits_double(td_double_bits(sum) + (td_double_bits(shifted) << 52));
 }
+
+/* exp(a) for a <= 0; about 1e-304 below TD_LEAST_EXPONENT. */
+TD_INLINE double td_exp(double a) {
+    return td_exp2_of_product(TD_MAX(a, TD_LEAST_EXPONENT), TD_LOG2_E);
+}
+
+#if TD_SPAN_IN_REGISTERS /* where each item of a span would have a copy */
+#define TD_LONG_IN_SPANS TD_NOINLINE
+#else
+#define TD_LONG_IN_SPANS TD_INLINE
+#endif
 
 /* ln of a normal number, within 2^-50 and likewise: the series of 2 atanh((m - 1) / (m + 1)) for
  * its mantissa m, taken between the roots of 1/2 and 2. */
-TD_INLINE double td_log(double x) {
+TD_LONG_IN_SPANS double td_log(double x) {
     const uint64_t root_half = UINT64_C(0x3fe6a09e667f3bcd);
     const uint64_t bits = td_double_bits(x) + (UINT64_C(0x3ff0000000000000) - root_half);
     const double mantissa = td_bits_double((bits & UINT64_C(0x000fffffffffffff)) + root_half);

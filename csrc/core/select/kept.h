@@ -6,6 +6,7 @@
 #include "core/base/rank.h"
 #include "core/row/row.h"
 #include "core/select/list.h"
+#include "core/select/within.h"
 
 /* The candidates whose ranks lie in a range. The shortlist holds, sorted, those that reach
  * `listed_to`. */
@@ -20,15 +21,6 @@ TD_INLINE td_kept td_unlisted(td_kept kept) {
     kept.listed_to = INT64_MAX;
     kept.listed = 0;
     return kept;
-}
-
-/* The lowest rank of a candidate. */
-TD_INLINE td_rank td_least_rank(const td_row *row) {
-    return td_rank_floor(row->blank) + TD_ONE_VALUE;
-}
-
-TD_INLINE bool td_covers_row(const td_row *row, td_range range) {
-    return range.lo <= td_least_rank(row);
 }
 
 TD_INLINE td_kept td_candidates(const td_row *row, float max) {

@@ -3,6 +3,7 @@
 #define TD_CORE_SELECT_LIST_H
 
 #include "core/row/span.h"
+#include "core/row/sweep.h"
 #include "core/row/team.h"
 #include "core/row/weight.h"
 #include "core/select/within.h"
@@ -10,6 +11,12 @@
 /* Queues the slice's groups that may hold a rank of `lo` or more. */
 TD_INLINE uint32_t td_queue_reaching(td_row *row, td_rank lo) {
     return td_queue(row, row->scratch.max, td_rank_value(lo));
+}
+
+/* The same for a sweep, which on a team of several takes all rather than wait for a full queue. */
+TD_INLINE uint32_t td_queue_to_sweep(td_row *row, td_range range) {
+    return !TD_SOLO && td_covers_row(row, range) ? TD_WHOLE_SLICE
+                                                 : td_queue_reaching(row, range.lo);
 }
 
 /* A member's own: claims places for some tokens of a span, and fills them. False if there is no
@@ -37,6 +44,9 @@ TD_INLINE uint32_t td_gather(const td_row *row, uint32_t queued, td_range range,
                              uint32_t room) {
     uint32_t claims = 0;
     TD_EACH_QUEUED (g, row, queued) {
+#if TD_SOLO
+        td_expect_queued(row, at_, queued);
+#endif
         if (!td_group_reaches(row, g, range.lo))
             continue;
         float buffer[TD_SPAN];
@@ -81,6 +91,20 @@ TD_NOINLINE void td_sum_weights(const td_row *row, td_scale scale, uint32_t n) {
     for (uint32_t i = stretch.start; i < stretch.end; i++)
         sums[i] = running += sums[i];
     td_team_sync();
+}
+
+/* The totals of the first n, in float64. */
+TD_INLINE td_totals td_listed_totals(const td_row *row, uint32_t n, td_scale scale) {
+    td_totals totals = {0, 0, 0};
+    TD_SHARE (i, n) {
+        const double exponent = td_log_weight(scale, td_rank_value(td_list(row)[i]));
+        const double weight = td_weight(scale, td_rank_value(td_list(row)[i]));
+        totals.mass += weight;
+        totals.moment += weight * TD_MAX(exponent, TD_LEAST_EXPONENT);
+    }
+    totals = td_team_totals(totals);
+    totals.count = n;
+    return totals;
 }
 
 /* The searches below are each member's own, and end with no sync. */

@@ -13,13 +13,6 @@
  * weight even if every one of them rounds the same way. */
 #define TD_MASS_UNIT 0x1p62
 
-typedef enum td_tallied_from {
-    TD_FROM_SUMMARY, /* for each group, the lowest rank that its best token can have */
-    TD_FROM_LIST,
-    TD_FROM_QUEUE,
-    TD_MASS_FROM_QUEUE
-} td_tallied_from;
-
 /* Bin 0 holds the highest ranks. */
 typedef struct td_histogram {
     uint32_t *counts;
@@ -30,15 +23,14 @@ typedef struct td_histogram {
     td_range seen; /* the extremes that this member counted */
 } td_histogram;
 
-TD_INLINE td_histogram td_clear_histogram(const td_row *row, td_range range, uint64_t items,
-                                          bool by_mass) {
+TD_INLINE td_histogram td_clear_histogram(const td_row *row, td_range range, bool by_mass) {
     td_histogram histogram = {(uint32_t *)td_near_pointer(row->scratch.bin_counts),
                               (uint32_t *)td_near_pointer(row->scratch.bin_masses),
                               0,
                               0,
                               0,
                               {INT64_MAX, INT64_MIN}};
-    uint64_t most = TD_MIN(TD_MAX(items, 64), by_mass ? row->list_size * 2 / 3 : TD_BINS);
+    const uint64_t most = TD_MIN(TD_BINS, row->list_size * 2 / 3) - 4;
     int shift = 0;
     for (int bit = 32; bit > 0; bit /= 2) {
         int less = shift + bit - 1;
@@ -73,36 +65,6 @@ TD_INLINE void td_tally_mass(uint32_t *words, double weight) {
         td_atomic_add(&words[2], 1);
 }
 
-TD_INLINE void td_tally_queue(const td_row *row, uint32_t queued, td_range range,
-                              const td_scale *scale, td_histogram *histogram) {
-    TD_EACH_QUEUED (g, row, queued) {
-        if (!td_group_reaches(row, g, range.lo))
-            continue;
-        float buffer[TD_SPAN];
-        const float *span = td_read_span(row, g, buffer);
-        const td_bits bits = td_values_within(row, g, span, range);
-        double weights[TD_LANES > 1 ? TD_SPAN : 1];
-        /* A whole span in vectors costs what a few tokens cost alone. */
-        const bool dense = TD_LANES > 1 && scale && td_count_ones(bits) > TD_SPAN / 4;
-        for (int j = 0; j < (dense ? TD_SPAN : 0); j++)
-            weights[j] = td_weight(*scale, span[j]);
-        TD_EACH_BIT (j, bits) {
-            const td_rank rank = td_rank_at(row, g, span, j);
-            if (!td_within(range, rank))
-                continue;
-            const uint32_t bin = td_tally(histogram, rank);
-            if (scale)
-                td_tally_mass(&histogram->masses[3 * bin],
-                              dense ? weights[j] : td_weight(*scale, td_rank_value(rank)));
-        }
-    }
-}
-
-TD_INLINE td_rank td_least_best_rank(const td_row *row, uint32_t g) {
-    uint32_t best_id = (row->first_id + g * TD_GROUP) ^ row->flip;
-    return td_rank_floor(row->scratch.max[g]) | (TD_ON(row, IDS) ? 0 : best_id & ~(TD_GROUP - 1u));
-}
-
 TD_INLINE double td_bin_amount(const td_histogram *histogram, uint32_t bin, bool by_mass) {
     const uint32_t *words = &histogram->masses[3 * bin];
     if (!by_mass)
@@ -117,8 +79,8 @@ TD_INLINE void td_merge_histograms(const td_histogram *histogram, bool by_mass) 
         td_crew_add_up(histogram->masses, histogram->bins, 3);
 }
 
-/* The last bin that is not empty and has less than the target before it. A negative target
- * stands for that share of the total. With no such bin, `inside` is 0. */
+/* The last bin that is not empty and has less than the target before it. With no such bin,
+ * `inside` is 0. */
 TD_INLINE td_bracket td_pick_bin(td_row *row, const td_histogram *histogram, td_bracket bracket,
                                  double target, bool by_mass) {
     /* Closing in on the ranks that occur skips the rounds that a run of equal values would take. */
@@ -130,8 +92,6 @@ TD_INLINE td_bracket td_pick_bin(td_row *row, const td_histogram *histogram, td_
     for (uint32_t bin = stretch.start; bin < stretch.end; bin++)
         mine += td_bin_amount(histogram, bin, by_mass);
     double running = bracket.above + td_team_scan(mine, &bracket.total);
-    if (target < 0)
-        target *= -bracket.total;
     int64_t last = -1;
     TD_ROLLED_IN_TEAMS
     for (uint32_t bin = stretch.start; bin < stretch.end && running < target; bin++) {
@@ -157,31 +117,27 @@ TD_INLINE td_bracket td_pick_bin(td_row *row, const td_histogram *histogram, td_
     return row->found;
 }
 
-/* `n` counts the groups in the queue or the ranks in the list. `target` includes what lies above
- * the bracket. Every source overwrites td_sums, and that of masses the shortlist too. */
-TD_NOINLINE td_bracket td_narrow(td_row *row, td_tallied_from source, uint32_t n,
-                                 td_bracket bracket, double target, td_scale scale) {
+/* Over the queued groups. `target` includes what lies above the bracket. Overwrites the shortlist.
+ */
+TD_NOINLINE td_bracket td_narrow(td_row *row, uint32_t queued, td_bracket bracket, double target,
+                                 bool by_mass, td_scale scale) {
     const td_range range = bracket.range;
-    const bool by_mass = source == TD_MASS_FROM_QUEUE;
-    /* The teams' queues differ, but their bins must not. */
-    const uint64_t items = td_teams() > 1 && source != TD_FROM_LIST ? TD_BINS
-                           : source >= TD_FROM_QUEUE                ? (uint64_t)n * TD_GROUP
-                                                                    : n;
-    td_histogram histogram = td_clear_histogram(row, range, items, by_mass);
-    if (by_mass) {
-        td_tally_queue(row, n, range, &scale, &histogram);
-    } else if (source == TD_FROM_QUEUE) {
-        td_tally_queue(row, n, range, NULL, &histogram);
-    } else {
-        TD_SHARE (i, n) {
-            td_rank rank = source == TD_FROM_LIST ? td_list(row)[i]
-                                                  : td_least_best_rank(row, row->scratch.queue[i]);
-            if (td_within(range, rank))
-                td_tally(&histogram, rank);
+    td_histogram histogram = td_clear_histogram(row, range, by_mass);
+    TD_EACH_QUEUED (g, row, queued) {
+        if (!td_group_reaches(row, g, range.lo))
+            continue;
+        float buffer[TD_SPAN];
+        const float *span = td_read_span(row, g, buffer);
+        TD_EACH_BIT (j, td_values_within(row, g, span, range)) {
+            const td_rank rank = td_rank_at(row, g, span, j);
+            if (!td_within(range, rank))
+                continue;
+            const uint32_t bin = td_tally(&histogram, rank);
+            if (by_mass)
+                td_tally_mass(&histogram.masses[3 * bin], td_weight(scale, td_rank_value(rank)));
         }
     }
-    if (source != TD_FROM_LIST)
-        td_merge_histograms(&histogram, by_mass);
+    td_merge_histograms(&histogram, by_mass);
     return td_pick_bin(row, &histogram, bracket, target, by_mass);
 }
 

@@ -5,44 +5,23 @@
 #include "core/row/span.h"
 #include "core/row/team.h"
 #include "core/row/weight.h"
-#include "core/select/depths.h"
+#include "core/select/census.h"
+#include "core/select/exact_cut.h"
 #include "core/select/kept.h"
 #include "core/select/list.h"
-#include "core/select/narrow.h"
 #include "core/select/sort.h"
 
-/* A rank that m of the queued groups, or of the ranks in the list, reach, and at most `most`;
- * range.lo if there are too few. */
-TD_NOINLINE td_rank td_floor_among(td_row *row, td_tallied_from source, uint32_t n, td_range range,
-                                   uint32_t m, uint64_t most) {
-    const td_scale unused = {0, 0, 0, 0, 0, false};
-    td_bracket bracket = td_open_bracket(range, source == TD_FROM_LIST ? n : td_crew_count(n));
-    while (td_is_wide(bracket, (double)most - bracket.above)) {
-        bracket = td_narrow(row, source, n, bracket, m, unused);
-        if (bracket.above + bracket.inside < m)
-            return range.lo;
-    }
-    return bracket.range.lo;
+TD_INLINE td_aim td_aim_at_count(uint32_t m) {
+    const td_aim aim = {(double)m, false, {0, 0, 0, 0, 0, false}};
+    return aim;
 }
 
-/* The rank of the m-th token in a range, or range.lo. `bracket` is a part of it that holds that
- * token, if there is one. It takes a few passes, whatever the row. */
-TD_NOINLINE td_rank td_select_in_row(td_row *row, td_range range, td_bracket bracket, uint32_t m) {
-    const td_scale unused = {0, 0, 0, 0, 0, false};
-    const uint32_t most = row->list_size / (TD_SOLO ? 4 : 1); /* a team gathers the more cheaply */
-    while (td_is_wide(bracket, most)) {
-        uint32_t queued = td_queue_reaching(row, bracket.range.lo);
-        bracket = td_narrow(row, TD_FROM_QUEUE, queued, bracket, m, unused);
-        if (bracket.above + bracket.inside < m)
-            return range.lo;
-    }
-    if (bracket.range.lo == bracket.range.hi)
-        return bracket.range.lo;
-    uint32_t n = td_gather_range(row, bracket.range, td_list(row), row->list_size);
-    m -= (uint32_t)bracket.above;
-    if (n < m)
-        return range.lo;
-    return td_floor_among(row, TD_FROM_LIST, TD_MIN(n, row->list_size), bracket.range, m, 0);
+/* A rank that the best m tokens of a range likely reach, and few more. Overwrites the shortlist. */
+TD_NOINLINE td_rank td_floor_by_census(td_row *row, td_range range, uint32_t m) {
+    const td_census census = td_take_deep_census(row, range);
+    return td_ranks_of_bins(
+               census, td_guess_rings(row, census, td_aim_at_count(m + m / 64), 0, 0, 0), range)
+        .lo;
 }
 
 /* Where many groups share their best value, the first few of them may hold the m tokens that rank
@@ -58,65 +37,87 @@ TD_INLINE td_rank td_floor_among_ties(const td_row *row, uint32_t queued, uint32
 }
 
 /* Why a range cannot just be gathered. */
-typedef enum td_surplus { TD_MANY_TOKENS, TD_MANY_GROUPS, TD_MANY_TIES } td_surplus;
+typedef enum td_surplus { TD_NO_FLOOR, TD_MANY_TOKENS, TD_MANY_TIES } td_surplus;
 
 typedef struct td_gathered {
     td_rank lo;
     uint32_t count;
 } td_gathered;
 
-/* Gathers the best m of a range whose groups are queued, and few more, by ever surer ways. */
+/* Gathers the best m of a range, and few more, by ever surer ways. For ties, its groups are queued.
+ */
 TD_NOINLINE td_gathered td_gather_fewer(td_row *row, uint32_t queued, td_range range, uint32_t m,
                                         td_surplus surplus) {
     const uint32_t room = row->list_size;
-    td_gathered got = {range.lo, UINT32_MAX};
-    if (surplus == TD_MANY_TIES && !TD_ON(row, IDS)) {
-        const td_rank tied = td_floor_among_ties(row, queued, m);
-        const td_range first = {got.lo = TD_MAX(range.lo, tied), range.hi};
-        got.count = td_gather_queued(row, queued, first, td_unsorted(row), room);
-        got.count = got.count < m ? UINT32_MAX : got.count;
+    td_range best = range;
+    /* Either way the best groups are likely full of the best tokens, as in a sorted row. */
+    if (surplus != TD_NO_FLOOR && !TD_ON(row, IDS)) {
+        if (surplus == TD_MANY_TIES) {
+            best.lo = td_floor_among_ties(row, queued, m);
+        } else {
+            const td_floor floor =
+                td_find_floor(row, (m + TD_GROUP - 1) / TD_GROUP + 1, td_rank_value(range.hi));
+            best.lo = floor.found ? td_rank_floor(floor.value) : range.lo;
+            queued =
+                td_queue_anyhow(row, row->scratch.max, td_rank_value(TD_MAX(range.lo, best.lo)));
+        }
+        best.lo = TD_MAX(range.lo, best.lo);
+        const td_gathered got = {best.lo,
+                                 td_gather_queued(row, queued, best, td_unsorted(row), room)};
+        if (got.count >= m && got.count <= room)
+            return got;
     }
-    if (got.count > room && surplus != TD_MANY_TOKENS) {
-        got.lo = range.lo = td_floor_among(row, TD_FROM_SUMMARY, queued, range, m, m + m / 32 + 8);
-        /* Members that share a warp would wait for one another's groups. */
-        queued = TD_SOLO ? queued : td_queue_reaching(row, range.lo);
-        got.count = td_gather_queued(row, queued, range, td_unsorted(row), room);
+    /* On one thread, the exact cut costs less than a census. */
+    best.lo = TD_SOLO ? td_cut_exactly(row, range, td_aim_at_count(m))
+                      : td_floor_by_census(row, range, m);
+    uint32_t count = td_gather_range(row, best, td_unsorted(row), room);
+    if (!TD_SOLO && (count > room || (count < m && best.lo > range.lo))) {
+        best.lo = td_cut_exactly(row, range, td_aim_at_count(m));
+        count = td_gather_range(row, best, td_unsorted(row), room);
     }
-    if (got.count > room && (got.lo = td_floor_of_tokens(row, range, m)) > range.lo) {
-        range.lo = got.lo;
-        got.count = td_gather_range(row, range, td_unsorted(row), room);
-    }
-    if (got.count > room) {
-        got.lo = range.lo = td_select_in_row(row, range, td_open_bracket(range, row->count), m);
-        got.count = td_gather_range(row, range, td_unsorted(row), room);
-    }
-    got.count = TD_MIN(got.count, room); /* more only if an id is listed many times */
+    const td_gathered got = {best.lo, TD_MIN(count, room)}; /* more if an id is listed many times */
     return got;
 }
 
-/* Lists the best m that are kept, or all if there are fewer, given td_find_floor's answer. m is at
- * most row->list_size. */
-TD_INLINE td_kept td_list_from(td_row *row, td_kept kept, uint32_t m, td_floor floor) {
-    td_range range = kept.range;
-    const bool few_groups = m > row->groups - row->groups / 4;
-    if (floor.found)
-        range.lo = TD_MAX(range.lo, td_rank_floor(floor.value));
-    else if (few_groups && row->count > m + m / 2 + TD_SORT_BY_COUNTING)
-        range.lo = td_floor_of_tokens(row, range, m);
-    const uint32_t queued = td_queue_anyhow(row, row->scratch.max, td_rank_value(range.lo));
-    const uint32_t groups = td_teams() > 1 && floor.found ? floor.sets : td_crew_count(queued);
-    const td_surplus surplus = floor.found ? (groups > 3 * m + 8 ? TD_MANY_TIES : TD_MANY_TOKENS)
-                               : !few_groups && groups > m + m / 8 ? TD_MANY_GROUPS
-                                                                   : TD_MANY_TOKENS;
-    td_gathered got = {range.lo, UINT32_MAX};
-    if (surplus == TD_MANY_TOKENS)
-        got.count = td_gather(row, queued, range, td_unsorted(row), row->list_size);
-    if (got.count > row->list_size)
-        got = td_gather_fewer(row, queued, range, m, surplus);
-    td_sort(row, got.count);
-    kept.listed = got.count;
-    kept.listed_to = got.lo;
+/* A first try at gathering the best m of a range. */
+typedef struct td_attempt {
+    td_range range;
+    uint32_t count; /* above row->list_size if it failed */
+    uint32_t queued;
+    td_surplus surplus;
+} td_attempt;
+
+/* Given td_find_floor's answer. m is at most row->list_size. */
+TD_INLINE td_attempt td_gather_from(td_row *row, td_range range, uint32_t m, td_floor floor) {
+    td_attempt got = {range, UINT32_MAX, 0, TD_NO_FLOOR};
+    if (floor.found || row->count <= TD_MIN(m + m / 2 + TD_SORT_BY_COUNTING, row->list_size)) {
+        if (floor.found && td_rank_floor(floor.value) > range.lo)
+            got.range.lo = td_rank_floor(floor.value);
+        else
+            floor.sets = 0;
+        got.queued = td_queue_anyhow(row, row->scratch.max, td_rank_value(got.range.lo));
+        got.surplus =
+            (td_teams() > 1 ? floor.sets : got.queued) > 3 * m + 8 ? TD_MANY_TIES : TD_MANY_TOKENS;
+    }
+    if (got.surplus == TD_MANY_TOKENS)
+        got.count = td_gather(row, got.queued, got.range, td_unsorted(row), row->list_size);
+    return got;
+}
+
+/* Lists the n that were gathered, which are those of the kept that reach `lo`. */
+TD_INLINE td_kept td_list_gathered(td_row *row, td_kept kept, td_rank lo, uint32_t n) {
+    td_sort(row, n);
+    kept.listed = n;
+    kept.listed_to = lo;
     return kept;
+}
+
+/* Lists the best m that are kept, or all if there are fewer. */
+TD_INLINE td_kept td_list_attempt(td_row *row, td_kept kept, uint32_t m, td_attempt attempt) {
+    td_gathered got = {attempt.range.lo, attempt.count};
+    if (got.count > row->list_size)
+        got = td_gather_fewer(row, attempt.queued, attempt.range, m, attempt.surplus);
+    return td_list_gathered(row, kept, got.lo, got.count);
 }
 
 /* The same, unless they are listed already. */
@@ -124,69 +125,40 @@ TD_NOINLINE td_kept td_list_best(td_row *row, td_kept kept, uint32_t m) {
     if (kept.listed >= m || td_is_listed(kept))
         return kept;
     td_team_sync(); /* members may still be searching the old list */
-    return td_list_from(row, kept, m, td_find_floor(row, m, kept.max));
+    const td_floor floor = td_find_floor(row, m, kept.max);
+    return td_list_attempt(row, kept, m, td_gather_from(row, kept.range, m, floor));
 }
 
-/* Lists those of the kept that reach `lo`, if there are at most `most`. */
-TD_NOINLINE td_kept td_try_listing_to(td_row *row, td_kept kept, td_rank lo, uint32_t most) {
-    const td_range range = {TD_MAX(kept.range.lo, lo), kept.range.hi};
-    if (kept.listed_to <= range.lo)
-        return kept;
-    const uint32_t queued = td_queue_reaching(row, range.lo);
+/* Gathers a range into td_unsorted. Returns how many it has, or any number above `most`. */
+TD_INLINE uint32_t td_try_gathering(td_row *row, td_range range, uint32_t most) {
+    const uint32_t queued = td_queue_anyhow(row, row->scratch.max, td_rank_value(range.lo));
     /* For several teams, the gather finds that out as soon as a sum would. */
     if (td_teams() == 1 && queued > most)
+        return queued;
+    return td_gather_queued(row, queued, range, td_unsorted(row), most);
+}
+
+/* Lists the kept, if there are at most `most`. */
+TD_NOINLINE td_kept td_try_listing(td_row *row, td_kept kept, uint32_t most) {
+    if (td_is_listed(kept) || (kept.range.lo == row->totalled_to && row->cut_totals.count > most))
         return kept;
-    const uint32_t n = td_gather_queued(row, queued, range, td_unsorted(row), most);
-    if (n <= most) {
-        td_sort(row, n);
-        kept.listed = n;
-        kept.listed_to = range.lo;
-    }
-    return kept;
+    const uint32_t n = td_try_gathering(row, kept.range, most);
+    return n <= most ? td_list_gathered(row, kept, kept.range.lo, n) : kept;
 }
 
-TD_INLINE td_kept td_try_listing(td_row *row, td_kept kept, uint32_t most) {
-    return td_try_listing_to(row, kept, kept.range.lo, most);
-}
-
-/* How many tokens reach a value. */
-TD_INLINE uint32_t td_count_from(td_row *row, float least) {
-    const uint32_t queued = td_queue(row, row->scratch.max, least);
-    uint32_t mine = 0;
-    TD_EACH_QUEUED (g, row, queued) {
-        float buffer[TD_SPAN];
-        mine += td_count_ones(td_reach(td_read_span(row, g, buffer), least));
-    }
-    return (uint32_t)td_crew_sum(mine);
-}
-
-/* For an m past the shortlist's size. A round of selection costs many instructions for each token
- * in its bracket, so cheaper passes narrow that first. Overwrites the shortlist. */
-TD_NOINLINE td_rank td_select_far(td_row *row, td_range range, uint32_t m) {
-    if (m <= row->groups) {
-        range.lo = td_floor_among(row, TD_FROM_SUMMARY, td_queue_reaching(row, range.lo), range, m,
-                                  m + m / 32 + 8);
-        return td_select_in_row(row, range, td_open_bracket(range, row->count), m);
-    }
-    const uint32_t bin = td_depth_of_tokens(row, range, m);
-    range.lo = td_rank_of_depth(row, range, bin);
-    td_bracket bracket = td_open_bracket(range, row->count);
-    const td_rank ceiling = bin ? td_rank_of_depth(row, range, bin - 1) : range.lo;
-    const uint32_t above = ceiling > range.lo ? td_count_from(row, td_rank_value(ceiling)) : m;
-    if (above < m) {
-        bracket.range.hi = ceiling - 1;
-        bracket.above = above;
-    }
-    return td_select_in_row(row, range, bracket, m);
+/* The most that are worth sorting for a cut. On one thread, more than the summary gives a floor for
+ * take the exact cut anyway. */
+TD_INLINE uint32_t td_worth_listing(const td_row *row) {
+    return TD_SOLO ? TD_MIN(TD_MAX(row->groups / 2, 96), row->list_size) : row->list_size;
 }
 
 /* A rank that the first m of the kept reach, and no other. */
 TD_INLINE td_rank td_select(td_row *row, td_kept *kept, int64_t m) {
     if (m >= row->count || (td_is_listed(*kept) && m > kept->listed))
         return kept->range.lo;
-    if (m > row->list_size) {
+    if (m > td_worth_listing(row) && (!TD_SOLO || m > kept->listed)) {
         *kept = td_unlisted(*kept);
-        return td_select_far(row, kept->range, (uint32_t)m);
+        return td_cut_exactly(row, kept->range, td_aim_at_count((uint32_t)m));
     }
     *kept = td_list_best(row, *kept, (uint32_t)m);
     return m <= kept->listed ? td_list(row)[m - 1] : kept->range.lo;

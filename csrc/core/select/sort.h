@@ -34,7 +34,26 @@ typedef struct td_buckets {
     td_rank top;
     double scale;
     bool by_value;
+    uint32_t last_id; /* the low word of the lowest rank of a value */
+    float steps;      /* of float32, by which td_spread raises a token for each id after it */
 } td_buckets;
+
+/* 16-bit values tie so often that they would crowd a bucket. This moves each some way towards the
+ * next value, in the order of ranks. */
+TD_INLINE td_rank td_spread(td_buckets buckets, td_rank rank) {
+    const float steps = (float)((uint32_t)rank - buckets.last_id) * buckets.steps;
+    return rank + (td_rank)TD_MIN((uint32_t)steps, UINT16_MAX) * TD_ONE_VALUE;
+}
+
+TD_INLINE td_buckets td_plan_spread(const td_row *row) {
+    const uint32_t slots = row->groups * TD_GROUP, type = row->input.type;
+    const bool as_given = !TD_ON(row, IDS) && !td_reads_through(row, ~(TD_MASKS | TD_F(CEILING)));
+    const float gap = !as_given ? 0 : type == TD_BFLOAT16 ? 65000 : type == TD_FLOAT16 ? 8100 : 0;
+    const td_buckets buckets = {
+        0, 0, false, TD_MIN(row->first_id ^ row->flip, (row->first_id + slots - 1) ^ row->flip),
+        gap / (float)slots};
+    return buckets;
+}
 
 TD_INLINE double td_depth(td_buckets buckets, td_rank rank) {
     return buckets.by_value ? (double)td_rank_value(buckets.top) - td_rank_value(rank)
@@ -42,7 +61,7 @@ TD_INLINE double td_depth(td_buckets buckets, td_rank rank) {
 }
 
 TD_INLINE uint32_t td_bucket_of(td_buckets buckets, td_rank rank) {
-    const double bucket = td_depth(buckets, rank) * buckets.scale;
+    const double bucket = td_depth(buckets, td_spread(buckets, rank)) * buckets.scale;
     return bucket < TD_BINS ? (uint32_t)bucket : 0; /* NaN, if the input changes during the call */
 }
 
@@ -52,8 +71,9 @@ TD_INLINE td_buckets td_make_buckets(const td_row *row, const td_rank *ranks, ui
         all.lo = TD_MIN(all.lo, ranks[i]);
         all.hi = TD_MAX(all.hi, ranks[i]);
     }
-    all.lo = ~td_team_max(~all.lo);
-    td_buckets buckets = {td_team_max(all.hi), 0, false};
+    td_buckets buckets = td_plan_spread(row);
+    all.lo = td_spread(buckets, ~td_team_max(~all.lo));
+    buckets.top = td_spread(buckets, td_team_max(all.hi));
     buckets.by_value = row->logits && all.lo < td_ties_floor(buckets.top);
     if (all.lo < buckets.top)
         buckets.scale = (TD_BINS - 0.5) / td_depth(buckets, all.lo);
@@ -107,12 +127,18 @@ TD_NOINLINE void td_sort_by_buckets(const td_row *row, uint32_t n) {
     td_team_sync();
 }
 
+#if TD_SOLO /* the back end's own way to the same */
+TD_NOINLINE void td_sort_list(const td_row *row, uint32_t n);
+#else
+#define td_sort_list td_sort_by_buckets
+#endif
+
 /* Sorts n ranks from td_unsorted into the shortlist, best first. May overwrite the queue. */
 TD_INLINE void td_sort(const td_row *row, uint32_t n) {
     const td_rank *from = td_unsorted(row);
     td_rank *list = td_list(row);
     if (n > TD_SORT_BY_COUNTING) {
-        td_sort_by_buckets(row, n);
+        td_sort_list(row, n);
         return;
     }
 #if TD_SOLO && TD_LANES > 1 /* vectors count for 16 ranks at once, with no sum across lanes */

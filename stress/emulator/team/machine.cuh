@@ -36,6 +36,10 @@ inline uint32_t emulated_pairs(uint32_t a, uint32_t b, td_type type) {
     return max(a & 0xffff, b & 0xffff) | max(a >> 16, b >> 16) << 16;
 }
 
+TD_INLINE uint32_t td_mask_of_pair(uint32_t bits, int i) {
+    return (bits >> 2 * i & 1) * 0xffff | (bits >> 2 * i & 2) * 0x7fff8000;
+}
+
 inline int td_warp_max(int mine) {
     return emulated_reduce(mine, [](int a, int b) { return TD_MAX(a, b); });
 }
