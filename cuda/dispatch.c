@@ -96,11 +96,17 @@ static uint32_t tasks_of(const td_plan *plan) {
     return plan->row_count * plan->shares;
 }
 
+/* Too large for the quick route. */
+static bool has_large_k(const td_plan *plan) {
+    return plan->fixed & TD_F(TOP_K) && plan->constants.top_k > TD_MOST_THREADS;
+}
+
 static td_kernel choose_kernel(const td_plan *plan, uint32_t crew) {
     const uint32_t forced = plan->trial.forced;
     if (forced & TD_FORCE_PAST_SERVE || !td_serves(TD_SERVE_SERVES, plan->features))
         return TD_GENERAL;
-    const bool plain = td_serves(TD_PLAIN_SERVES, plan->features) && streams_blindly(plan, crew);
+    const bool plain = td_serves(TD_PLAIN_SERVES, plan->features) && streams_blindly(plan, crew) &&
+                       !has_large_k(plan);
     return plain && !(forced & TD_FORCE_PAST_PLAIN) ? TD_PLAIN : TD_SERVE;
 }
 
@@ -122,8 +128,7 @@ static uint32_t choose_crew(const td_device *device, const td_plan *plan) {
         return TD_MIN(plan->trial.crew, widest);
     /* A wider crew must leave room for the next call to start early, and has too few sets to find
      * the floor of a large k. */
-    const bool listed_k =
-        plan->constants.top_k > TD_MOST_THREADS && plan->constants.top_k <= plan->list_size;
+    const bool listed_k = has_large_k(plan) && plan->constants.top_k <= plan->list_size;
     const uint32_t for_two_turns = listed_k ? 0
                                             : TD_MIN((groups + TD_TWO_TURNS - 1) / TD_TWO_TURNS,
                                                      device->multiprocessors / 2 / tasks_of(plan));
@@ -143,9 +148,10 @@ static uint32_t choose_threads(const td_device *device, const td_launch *launch,
     const uint64_t room = (uint64_t)device->multiprocessors * most;
     const bool any_k = plan->features & ~plan->fixed & TD_F(TOP_K);
     uint32_t threads = roomy && (spans > most || any_k) ? most : most / 2;
+    const bool heavy = plan->facts.weighed || plan->features & TD_PATCHES;
     /* Where rows come in waves, smaller blocks hide one another's finishes better. */
     while (!roomy && threads > TD_LEAST_THREADS && (uint64_t)plan->row_count * threads > room &&
-           spans <= 16 * threads)
+           spans <= (heavy ? 8 : 16) * threads)
         threads /= 2;
     while (threads < TD_MIN(plan->constants.top_k, most) &&
            plan->constants.top_k <= plan->list_size)

@@ -21,11 +21,11 @@ typedef enum td_kernel {
     TD_GENERAL = TD_ROUTE_general
 } td_kernel;
 
-#define TD_PLAIN_SERVES                                                                   \
-    (TD_F(GREEDY) | TD_EVERYDAY_FILTERS | TD_ORDERS | TD_TIE_RULES | TD_F(ROW_SETTINGS) | \
-     TD_F(REFUSED))
-#define TD_SERVE_SERVES (TD_PLAIN_SERVES | TD_PATCHES | TD_MASKS | TD_LOGPROBS | TD_F(DRAFTS))
-#define TD_BULK_SERVES ((TD_PLAIN_SERVES & ~TD_F(MIN_KEEP)) | TD_LOGPROBS | TD_F(DRAFTS))
+#define TD_PLAIN_SERVES                                                   \
+    (TD_F(GREEDY) | TD_F(TOP_K) | TD_F(TOP_P) | TD_F(MIN_P) | TD_ORDERS | \
+     TD_F(TRANSFORMERS_TIES) | TD_F(ROW_SETTINGS) | TD_F(REFUSED))
+#define TD_BULK_SERVES (TD_PLAIN_SERVES | TD_F(KEEP_TIES) | TD_LOGPROBS | TD_F(DRAFTS))
+#define TD_SERVE_SERVES (TD_BULK_SERVES | TD_F(MIN_KEEP) | TD_PATCHES | TD_MASKS)
 #define TD_WARP_SLOTS 2048 /* that one warp can hold */
 #define TD_ROW_BYTES 1280  /* for its td_row */
 

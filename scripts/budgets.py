@@ -16,7 +16,7 @@ BUDGETS = {
     "general": {"registers": 128, "stack": 1344, "shared": 7168, "KiB": 1800},
     "serve": {"registers": 128, "stack": 640, "shared": 7168, "KiB": 1020},
     "bulk": {"registers": 128, "stack": 640, "shared": 7168, "KiB": 810},
-    "plain": {"registers": 128, "stack": 432, "shared": 7168, "KiB": 690},
+    "plain": {"registers": 128, "stack": 432, "shared": 7168, "KiB": 620},
     "settle": {"registers": 32, "stack": 0, "shared": 0, "KiB": 24},
 }
 PATTERNS = {

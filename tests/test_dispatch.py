@@ -32,7 +32,6 @@ KERNELS = {
         "",
         "greedy",
         "k p",
-        "large-k",
         "p",
         "k history",
         "greedy typical",
@@ -42,6 +41,7 @@ KERNELS = {
     "serve": [
         "p row-temperature",
         "row-count",
+        "large-k",
         "p logprob",
         "k bitmask",
         "k history penalty",

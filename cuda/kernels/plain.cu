@@ -1,6 +1,7 @@
 /* The kernel for calls with no edit and no report. All warps but
  * one stream at once, as the host says, while that one opens the row. */
 #define TD_SERVED TD_PLAIN_SERVES
+#define TD_DRAWS_ROUGHLY 0 /* a first call on a new GPU waits while the driver compiles this */
 
 #include "kernels/lean.cuh"
 
