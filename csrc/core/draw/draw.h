@@ -28,8 +28,10 @@ TD_INLINE td_rank td_draw_from_row(td_row *row, td_filtered *filtered, td_scale 
                                    uint32_t draw) {
     td_range range = filtered->kept.range;
     const td_race race = td_plain_race(row, scale, draw);
-    float weight = td_bound_groups(row, range, scale, draw);
+    float weight = -1;
     for (double total = 0;;) {
+        if (weight < 0)
+            weight = td_bound_groups(row, range, scale, draw);
         td_rank winner = td_race_in_row(row, range, race, weight);
         if (filtered->pending.share == 0 || winner == TD_NO_RANK)
             return winner;
@@ -44,7 +46,7 @@ TD_INLINE td_rank td_draw_from_row(td_row *row, td_filtered *filtered, td_scale 
                 td_cut_nucleus_slowly(row, filtered->kept, filtered->pending, total, true);
             filtered->pending.share = 0;
             range = filtered->kept.range;
-            weight = td_bound_groups(row, range, scale, draw); /* a survey overwrites the bounds */
+            weight = -1; /* a survey overwrites the bounds */
         }
     }
 }

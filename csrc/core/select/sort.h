@@ -4,7 +4,7 @@
 
 #include "core/row/team.h"
 
-#define TD_SORT_BY_COUNTING 128 /* up to here, n^2 independent comparisons beat buckets */
+#define TD_SORT_BY_COUNTING 128 /* n^2 comparisons beat buckets up to here, or more in a team */
 
 TD_INLINE void td_order_pair(td_rank *ranks, uint32_t first, uint32_t second) {
     td_rank a = ranks[first], b = ranks[second];
@@ -137,7 +137,7 @@ TD_NOINLINE void td_sort_list(const td_row *row, uint32_t n);
 TD_INLINE void td_sort(const td_row *row, uint32_t n) {
     const td_rank *from = td_unsorted(row);
     td_rank *list = td_list(row);
-    if (n > TD_SORT_BY_COUNTING) {
+    if (n > TD_SORT_BY_COUNTING && (TD_SOLO || n * n > 160 * td_members())) {
         td_sort_list(row, n);
         return;
     }
