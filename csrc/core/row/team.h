@@ -208,11 +208,6 @@ TD_INLINE uint32_t td_first_group(const td_row *row) {
     return TD_SOLO ? 0 : row->slice.start;
 }
 
-/* The sum of a number that all members of a team hold. */
-TD_INLINE uint32_t td_crew_count(uint32_t ours) {
-    return td_teams() == 1 ? ours : (uint32_t)td_crew_sum(td_leads() ? ours : 0);
-}
-
 TD_INLINE bool td_is_first_share(const td_row *row) {
     return !TD_ON(row, SHARED) || row->share == 0;
 }
