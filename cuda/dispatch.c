@@ -3,7 +3,7 @@
 #include "core/plan/rules.h"
 #include "core/plan/settle.h"
 
-/* All of these were tuned on an H200 and an H100, with the card of docs/speed.md. */
+/* These were tuned on an H200 and an H100, with the card of docs/speed.md. */
 #define TD_LEAST_THREADS 64
 #define TD_PORTABLE_CREW 8
 #define TD_LEAST_SLICE 96 /* groups, in a slice that is worth its share of the exchanges */
@@ -14,7 +14,7 @@
 #define TD_SHARE_OF_TOP (TD_LIST_USUAL * 3 / 4)
 #define TD_NEAR_OF_TWO (104 * 1024) /* two blocks leave a cache for the loads in flight */
 
-#define TD_BULK_ROWS 4 /* of a block, where each has one warp */
+#define TD_BULK_ROWS 4 /* of a block, where each has one warp; not tuned */
 #define TD_SMALL_K 100
 #define TD_WIDEST_BULK 4 /* warps for a row */
 
@@ -216,7 +216,7 @@ static bool bulk_pays(const td_device *device, const td_plan *plan, uint32_t war
     return waves >= 8 && !top_k && !(top_p && plan->features & TD_F(KEPT_LOGPROBS));
 }
 
-/* Changes the launch to one in bulk if rows are short, and more than blocks would take at once. */
+/* Changes the launch to one in bulk where that kernel serves the call, and pays. */
 static void choose_bulk(const td_device *device, td_launch *launch) {
     td_plan *plan = &launch->plan;
     const uint32_t forced = plan->trial.forced;

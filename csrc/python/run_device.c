@@ -144,8 +144,8 @@ static bool fetch_and_check_faults(request *r, const void *device_faults) {
     return ok;
 }
 
-/* A wait that can be interrupted cannot have the copy of the faults queued behind the kernel. So
- * that it takes no longer, a flag tells whether there is anything to copy. */
+/* A wait that can be interrupted cannot have the copy of the faults queued behind the kernel. To
+ * keep it as quick, a flag tells whether there is anything to copy. */
 static bool launch_and_check(request *r, temporaries *t, const stream_set *others) {
     bad_row_flags *on_host = NULL, *on_device = NULL;
     if (!tdpy_take_device_scratch(r, (size_t)r->frame.rows * sizeof(td_fault), &t->faults) ||

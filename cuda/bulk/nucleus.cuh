@@ -17,7 +17,7 @@ struct td_held_nucleus {
     const td_row *row;
     float max;
     td_held_bits base; /* of the row's tokens, those of top-p's total */
-    float dropped;     /* the rough weight of those of them that are no longer held */
+    float dropped;     /* the rough weight of those of them that are not held */
 };
 
 TD_INLINE td_split td_weigh_for(const td_held &held, const td_held_nucleus &nucleus,
