@@ -15,7 +15,7 @@ pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
 ROWS = np.random.default_rng(0).normal(0, 2, (3, 40)).astype(np.float32)
 EVERY_ROW = {"history": [1, 2, 3, 1, 2], "seed": 7, "step": 0, "n": 50}
-IN_USE = {"presence_penalty": 1, "dry_multiplier": 1}
+IN_USE = {"presence_penalty": 1, "dry_multiplier": 1, "prompt_length": 0}
 
 
 @pytest.mark.parametrize("name", [*SETTINGS, "count", "lane"])
@@ -46,6 +46,9 @@ def test_a_missing_seed_is_new_at_each_call(backend):
     [
         ("history", [4, 5], []),
         ("dry_breakers", [2], []),
+        ("banned", [2, 7], []),
+        ("exempt", [2], []),
+        ("banned_sequences", [[2, 7], [9]], [[]]),
         ("bias", {4: 3.0}, {}),
         ("bias", [1.0, -1.0] * 20, [0.0] * 40),
         ("mask", [True, False] * 20, [True] * 40),
@@ -97,6 +100,10 @@ def test_bias_from_json(backend):
         ("bias", (np.array([3, 4]), ROWS[1, :2])),
         ("history", np.array([4, 5])),
         ("dry_breakers", np.array([2])),
+        ("banned", np.array([2, 7])),
+        ("exempt", np.array([2])),
+        ("stop_tokens", np.array([1])),
+        ("banned_sequences", np.array([[2, 7], [9, -1]])),
     ],
 )
 def test_a_batch_of_one_beside_a_lone_row(name, value, backend):

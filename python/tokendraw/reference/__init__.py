@@ -4,6 +4,7 @@ Every back end returns these tokens. The rules of docs/contract.md start in `_ru
 no code with the kernels.
 """
 
+from ._arrivals import arrival_times
 from ._functions import filter_logits, filter_probs, sample, sample_logits, verify
 
-__all__ = ["filter_logits", "filter_probs", "sample", "sample_logits", "verify"]
+__all__ = ["arrival_times", "filter_logits", "filter_probs", "sample", "sample_logits", "verify"]

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from .._gate import admit
 from ._filters import FILTERS, FILTERS_THAT_KEEP_TIES
-from ._rules import MAX_ITEMS, MAX_TOKENS, Edits, Filters, Integers, Row, Singles
+from ._rules import MAX_DISTINCT, MAX_ITEMS, MAX_TOKENS, Edits, Filters, Integers, Row, Singles
 from ._torch_noise import Stream, TorchNoise
 
 Array = NDArray[Any]
@@ -19,6 +19,7 @@ Shape = tuple[int, ...]
 
 MAX_STEP = 2**32 - 1
 INT64_MAX = 2**63 - 1
+MAY_BE_ONE_ID = ("banned", "exempt", "stop_tokens")
 
 
 # One value
@@ -80,6 +81,14 @@ def settled(seed: Any) -> Any:
     if isinstance(seed, (list, tuple)):
         return [settled(each) if each is None or np.ndim(each) else each for each in seed]
     return secrets.randbits(64) if seed is None else seed
+
+
+def flag(name: str, value: object) -> bool:
+    if isinstance(value, (np.generic, np.ndarray)) and value.ndim == 0:
+        value = value.item()
+    if not isinstance(value, bool):
+        raise TypeError(f"{name} is {value!r}; pass bools")
+    return value
 
 
 def choice(name: str, value: object, choices: Collection[str]) -> str:
@@ -179,6 +188,33 @@ def padded(name: str, value: Any) -> Integers:
     return rows
 
 
+def depth(value: Any) -> int:
+    """How many levels the deepest of nested lists has. None stands for an empty list."""
+    if isinstance(value, (list, tuple)):
+        return 1 + max(map(depth, value), default=0)
+    return 1 if value is None else int(np.ndim(value))
+
+
+def padded_sequences(name: str, value: Any, levels: int) -> Integers:
+    """Lists of sequences in so many levels, of which the last two are filled up with -1."""
+    if not isinstance(value, (list, tuple)) and value is not None:
+        array = integers(name, value)
+    elif not value:
+        array = np.empty((0, 0), np.int64)
+    elif levels == 2:
+        array = padded(name, value)
+    else:
+        parts = [padded_sequences(name, part, levels - 1) for part in value]
+        if len({part.shape[:-2] for part in parts}) > 1:
+            raise ValueError(f"{name} is unevenly nested; pass a list of sequences for each row")
+        array = np.full((len(parts), *np.max([part.shape for part in parts], axis=0)), -1)
+        for row, part in zip(array, parts, strict=True):
+            row[..., : part.shape[-2], : part.shape[-1]] = part
+    if array.ndim != levels:
+        raise ValueError(f"{name} is unevenly nested; pass a list of sequences for each row")
+    return array
+
+
 def bias_id(key: Any) -> Any:
     try:
         return int(key) if isinstance(key, str) else key
@@ -255,8 +291,12 @@ class Call:
             key: setting(key, given.get(key), read, self.batch, read(key, default))
             for key, (default, read) in SETTINGS.items()
         }
+        skip = setting("skip", given.get("skip"), flag, self.batch, False)
+        self.skip = np.broadcast_to(skip.astype(np.bool_), self.batch)
         self._read_columns(given)
         self._read_history(given)
+        self._read_lists(given)
+        self._read_sequences(given)
         self._read_bias(given)
         self._read_masks(given)
         self._read_results(given)
@@ -273,12 +313,12 @@ class Call:
             logits=self.name != "probs",
             dense_bias=None if self.dense_bias is None else self.dense_bias[index][used],
             sparse_bias=self.sparse_bias.item(*index) or [],
-            history=self.history[index],
-            dry_breakers=self.dry_breakers[index],
+            banned_sequences=self.banned_sequences[index],
             mask=None if self.mask is None else self.mask[index][used],
             bitmask=None if self.bitmask is None else self.bitmask[index],
             order=self.order,
             ties=self.ties,
+            **{key: each[index] for key, each in self.lists.items()},
             **{key: each.item(*index) for key, each in self.settings.items()},
         )
 
@@ -298,25 +338,49 @@ class Call:
         self._check_ids(MAX_TOKENS)
 
     def _check_ids(self, limit: int) -> None:
-        used = self.ids[np.arange(self.ids.shape[-1]) < self.count[..., None]]
+        count = np.where(self.skip, 0, self.count)
+        used = self.ids[np.arange(self.ids.shape[-1]) < count[..., None]]
         if len(wrong := used[(used < 0) | (used >= limit)]):
             raise ValueError(f"ids holds {wrong[0]}; pass ids in [0, {limit}), or a smaller count")
 
     def _read_history(self, given: Mapping[str, Any]) -> None:
         keys = ("repetition_penalty", "frequency_penalty", "presence_penalty", "dry_multiplier")
         on = {key: self.settings[key] != SETTINGS[key][0] for key in keys}
-        on["no_repeat_ngram_size"] = self.settings["no_repeat_ngram_size"] > 0
+        on |= {key: self.settings[key] > 0 for key in ("no_repeat_ngram_size", "min_tokens")}
+        on["banned_sequences"] = np.array("banned_sequences" in given)
         for key, rows in on.items():
             if "history" not in given and np.any(rows):
                 raise ValueError(f"{key} is {given[key]} with no history; pass [] for none yet")
-        self.history = self._token_lists("history", given)
-        self.dry_breakers = self._token_lists("dry_breakers", given)
+        if "prompt_length" not in given and np.any(on["min_tokens"]):
+            raise ValueError(
+                f"min_tokens is {given['min_tokens']} with no prompt_length; pass 0 if the history "
+                "has no prompt"
+            )
 
-    def _token_lists(self, name: str, given: Mapping[str, Any]) -> Integers:
-        tokens = lists(name, padded(name, given.get(name, [])), self.batch)
-        if (length := tokens.shape[-1]) > MAX_ITEMS:
-            raise ValueError(f"{name} has length {length}; pass at most 2^24 ids for a row")
-        return tokens
+    def _read_lists(self, given: Mapping[str, Any]) -> None:
+        self.lists: dict[str, Integers] = {}
+        for name in ("history", "dry_breakers", *MAY_BE_ONE_ID):
+            ids = padded(name, given.get(name, []))
+            ids = lists(name, np.atleast_1d(ids) if name in MAY_BE_ONE_ID else ids, self.batch)
+            if (length := ids.shape[-1]) > MAX_ITEMS:
+                raise ValueError(f"{name} has length {length}; pass at most 2^24 ids for a row")
+            self.lists[name] = ids
+
+    def _read_sequences(self, given: Mapping[str, Any]) -> None:
+        name, value = "banned_sequences", given.get("banned_sequences", [])
+        levels = 2 if isinstance(value, (list, tuple)) and not value else depth(value)
+        if levels not in (2, max(len(self.batch), 1) + 2):
+            integers(name, value if levels < 2 else [])  # a wrong type is named first
+            raise ValueError(
+                f"{name} has {levels} levels; pass a list of sequences for all rows, or the "
+                f"leading axes of the input, {self.batch}, and two more"
+            )
+        ids = padded_sequences(name, value, levels)
+        if not self.batch and ids.shape[:-2] == (1,):
+            ids = ids[0]
+        if math.prod(ids.shape[-2:]) > MAX_ITEMS:
+            raise ValueError(f"{name} has shape {ids.shape}; pass at most 2^24 ids for a row")
+        self.banned_sequences = broadcast(name, ids, (*self.batch, *ids.shape[-2:]))
 
     def _read_bias(self, given: Mapping[str, Any]) -> None:
         bias = given.get("bias", {})
@@ -367,6 +431,9 @@ class Call:
 
     def _read_results(self, given: Mapping[str, Any]) -> None:
         self.n = whole("n", given["n"], 1, MAX_ITEMS) if "n" in given else None
+        self.replace = bool(given.get("replace", True))
+        if not self.replace and self.n is not None and self.n > MAX_DISTINCT:
+            raise ValueError(f"n is {self.n} beside replace=False; pass at most {MAX_DISTINCT}")
         self.logprobs = (
             whole("logprobs", given["logprobs"], 0, MAX_ITEMS) if "logprobs" in given else None
         )
@@ -408,7 +475,9 @@ class Call:
         self.settings["lane"] = np.where(lanes < 0, numbered, lanes)
 
     def _read_stream(self, stream: Stream, given: Mapping[str, Any]) -> None:
-        refused = [key for key in ("step", "lane", "n") if key in given]
+        refused = [key for key in ("step", "lane") if key in given]
+        if self.n is not None and self.replace:
+            refused.append("n")
         if np.any(self.settings["xtc_probability"] > 0):
             refused.append("xtc_probability")
         if refused:

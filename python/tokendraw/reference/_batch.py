@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from .._float_mode import in_default_mode
 from .._results import Draw
@@ -41,8 +42,10 @@ def examine(call: Call, index: Shape, row: Row, place: Shape = ()) -> GoodRow | 
 
 
 def good_rows(call: Call) -> Iterator[GoodRow]:
-    """Each row that is not bad. A bad one raises, or with `check=False` is passed over."""
+    """Each row that is neither skipped nor bad. A bad one raises, unless `check` is False."""
     for index in np.ndindex(call.batch):
+        if call.skip[index]:
+            continue
         found = examine(call, index, call.row(index))
         if isinstance(found, GoodRow):
             yield found
@@ -66,16 +69,37 @@ def complaint(name: str, index: Shape, row: Row, x: Singles) -> str:
 
 
 def draw(call: Call, good: GoodRow) -> Integers:
-    """The winning column of each draw."""
-    if call.torch_noise is None:
-        return rules.race(good.row, good.kept, good.weights, call.n or 1)
-    times = call.torch_noise.arrival_times(good.index, good.row.ids[good.kept])
-    return good.kept[[np.argmax(good.weights / times)]]
+    """The columns drawn: n of them, or without replacement as many of n as are kept."""
+    row, ids, n = good.row, good.row.ids[good.kept], call.n or 1
+    if call.torch_noise is not None:
+        times = call.torch_noise.arrival_times(good.index, ids).astype(np.float64)
+    elif call.replace:
+        return rules.race(row, good.kept, good.weights, n)
+    else:
+        times = rules.arrival_times(ids, row.seed, row.step, row.lane, np.arange(1))[0]
+    if n == 1:
+        return good.kept[[np.argmax(good.weights / times)]]
+    log_w = rules.log_weights(row, good.edited[good.kept], row.divisor)
+    return rules.finishers(good.kept, log_w, times, n)
 
 
-def describe(call: Call, good: GoodRow, drawn: Integers, result: Draw) -> None:
+def blank(call: Call, skipped: NDArray[np.bool_]) -> Draw:
+    """The result for rows that are skipped or else bad. Its tokens have an axis for the draws."""
+    draws, tops = (*skipped.shape, call.n or 1), (*skipped.shape, call.logprobs or 0)
+    number = np.where(skipped, 0, np.nan).astype(np.float32)
+    return Draw(
+        tokens=np.full(draws, -1, np.int64),
+        logprob=np.full(draws, number[..., None]),
+        top_ids=np.full(tops, -1, np.int64),
+        top_logprobs=np.full(tops, -np.inf, np.float32),
+        support=np.zeros(skipped.shape, np.int64),
+        entropy=number,
+    )
+
+
+def describe(call: Call, good: GoodRow, drawn: Integers, result: Draw, index: Shape) -> None:
     """Fills in the logprobs of one row, unless it is a raw row with no softmax."""
-    row, index = good.row, good.index
+    row = good.row
     if call.logprobs_of == "raw":
         x, tokens, temperature = row.values, rules.rank(row, row.values), 1.0
     else:
@@ -86,7 +110,8 @@ def describe(call: Call, good: GoodRow, drawn: Integers, result: Draw) -> None:
 
     logprobs, result.entropy[index] = rules.distribution(row, x, tokens, temperature)
     result.support[index] = len(tokens)
-    result.logprob[index] = logprobs[drawn]
+    result.logprob[index] = -np.inf
+    result.logprob[index][: len(drawn)] = logprobs[drawn]
     top = tokens[: call.logprobs].copy()
     if call.force_drawn and len(top) and drawn[0] not in top:
         top[-1] = drawn[0]
@@ -98,20 +123,12 @@ def describe(call: Call, good: GoodRow, drawn: Integers, result: Draw) -> None:
 @np.errstate(all="ignore")  # overflow and NaN are outcomes that the rules provide for
 def draw_rows(name: str, arguments: Mapping[str, Any]) -> Any:
     call = Call(name, arguments)
-    draws, tops = (*call.batch, call.n or 1), (*call.batch, call.logprobs or 0)
-    result = Draw(
-        tokens=np.full(draws, -1, np.int64),
-        logprob=np.full(draws, np.nan, np.float32),
-        top_ids=np.full(tops, -1, np.int64),
-        top_logprobs=np.full(tops, -np.inf, np.float32),
-        support=np.zeros(call.batch, np.int64),
-        entropy=np.full(call.batch, np.nan, np.float32),
-    )
+    result = blank(call, call.skip)
     for good in good_rows(call):
         drawn = draw(call, good)
-        result.tokens[good.index] = good.row.ids[drawn]
+        result.tokens[good.index][: len(drawn)] = good.row.ids[drawn]
         if call.logprobs is not None:
-            describe(call, good, drawn, result)
+            describe(call, good, drawn, result, good.index)
     if call.steps is not None:
         call.steps += result.tokens[..., 0] >= 0
     if call.torch_noise is not None:
@@ -131,7 +148,9 @@ def draw_rows(name: str, arguments: Mapping[str, Any]) -> Any:
 def filter_rows(name: str, arguments: Mapping[str, Any]) -> Singles:
     call = Call(name, arguments)
     result = np.full(call.values.shape, np.nan, np.float32)
+    absent = 0 if name == "probs" else -np.inf
+    result[call.skip] = absent
     for good in good_rows(call):
-        result[good.index] = -np.inf if good.row.logits else 0
+        result[good.index] = absent
         result[good.index][good.kept] = rules.filtered(good.row, good.edited, good.kept)
     return result

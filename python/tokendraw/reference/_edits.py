@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ._repeats import dry_penalties, ngram_bans
+from ._repeats import dry_penalties, ngram_bans, sequence_bans
 from ._rules import Integers, Row, Singles
 
 
@@ -17,6 +17,7 @@ def edit(row: Row) -> Singles:
     biased = np.isin(row.ids, list(sums))
     x[biased] += np.array([sums[t] for t in row.ids[biased].tolist()], np.float32)
 
+    unpenalised = x.copy()
     window = row.positions
     if row.penalty_window > 0:
         window = window[-row.penalty_window :]
@@ -35,13 +36,22 @@ def edit(row: Row) -> Singles:
         x[repeated] -= penalties[np.searchsorted(tokens, row.ids[repeated])]
     if row.no_repeat_ngram_size > 0:
         x[np.isin(row.ids, ngram_bans(row))] = -np.inf
+    np.copyto(x, unpenalised, where=np.isin(row.ids, row.exempt))
 
+    x[np.isin(row.ids, row.banned)] = -np.inf
+    if row.banned_sequences.size:
+        x[np.isin(row.ids, sequence_bans(row))] = -np.inf
     if row.mask is not None:
         x[~row.mask] = -np.inf
     if row.bitmask is not None:
         words = np.append(row.bitmask, 0)  # stands for every word past the end
         word = words[np.minimum(row.ids // 32, len(row.bitmask))]
         x[(word >> (row.ids % 32)) & 1 == 0] = -np.inf
+
+    if np.count_nonzero(row.positions >= row.prompt_length) < row.min_tokens:
+        stops = np.isin(row.ids, row.stop_tokens)
+        if np.any(x[~stops] != -np.inf):  # a candidate, or a bad value
+            x[stops] = -np.inf
     return x
 
 

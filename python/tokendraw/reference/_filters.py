@@ -139,7 +139,11 @@ def xtc(row: Row, kept: Kept) -> Kept:
     if row.xtc_probability <= 0 or coin(row, XTC_COIN) >= row.xtc_probability:
         return kept
     dropped = max(int(np.count_nonzero(kept.p >= row.xtc_threshold * SLACK)) - 1, 0)
-    return kept.only(slice(dropped, None)) if len(kept.columns) - dropped >= row.min_keep else kept
+    if len(kept.columns) - dropped < row.min_keep:
+        return kept
+    stays = np.isin(row.ids[kept.columns], row.exempt)
+    stays[dropped:] = True
+    return kept.only(np.flatnonzero(stays))
 
 
 def weight_before(w: Doubles) -> Doubles:

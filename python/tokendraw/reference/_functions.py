@@ -9,7 +9,6 @@ from typing import Any, TypeAlias, TypeVar, cast
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from .._results import Verified
 from ._batch import draw_rows, filter_rows
 from ._rules import Edits, Filters
 from ._torch_noise import Stream
@@ -23,6 +22,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 EDIT = {
     **asdict(Edits()),
     **dict.fromkeys(("history", "history_length", "bias", "mask", "bitmask")),
+    **dict.fromkeys(("banned", "banned_sequences", "stop_tokens")),
     "dry_breakers": (),
 }
 ANY = {
@@ -30,9 +30,16 @@ ANY = {
     "order": "k-then-p",
     "ties": "lowest-id",
     "vocab_offset": 0,
-    **dict.fromkeys(("ids", "count", "seed", "step", "lane", "check")),
+    **dict.fromkeys(("exempt", "ids", "count", "seed", "step", "lane", "skip", "check")),
 }
-DRAW = {"advance": False, "n": None, "logprobs": None, "logprobs_of": "kept", "force_drawn": False}
+DRAW = {
+    "advance": False,
+    "n": None,
+    "replace": True,
+    "logprobs": None,
+    "logprobs_of": "kept",
+    "force_drawn": False,
+}
 
 
 def taking(keywords: dict[str, Any]) -> Callable[[Function], Function]:
@@ -99,9 +106,9 @@ def verify(
     step: Setting = 0,
     advance: bool = False,
     **settings: Any,
-) -> Verified:
+) -> Any:
     """As `tokendraw.verify`: the accepted drafts and one more token, with their count."""
-    refused = {"logits", "n", "logprobs", "logprobs_of", "force_drawn"}
+    refused = {"logits", "n", "replace", "force_drawn"}
     for name in settings:
         if name in refused or name not in signature(sample_logits).parameters:
             raise TypeError(f"verify takes no keyword {name}; leave it out")

@@ -1,13 +1,14 @@
-"""The two edits that look for the end of the history earlier in it: DRY, and the n-gram ban."""
+"""The edits that match the end of the history: DRY, the n-gram ban and banned sequences."""
 
 import numpy as np
 
 from ._rules import MAX_TOKENS, Integers, Row, Singles, saturate
 
 
-def text_of(row: Row) -> Integers:
+def text_of(row: Row, window: int = 0) -> Integers:
     """The history without its padding. All that is too large for a token is one non-token."""
-    return np.minimum(row.history[row.positions], MAX_TOKENS)
+    text: Integers = np.minimum(row.history[row.positions], MAX_TOKENS)
+    return text[-window:] if window > 0 else text
 
 
 def run_lengths(text: Integers) -> Integers:
@@ -29,15 +30,23 @@ def run_lengths(text: Integers) -> Integers:
 
 
 def ngram_bans(row: Row) -> Integers:
-    text = text_of(row)
+    text = text_of(row, row.ngram_window)
     return text[run_lengths(text) >= row.no_repeat_ngram_size - 1]
+
+
+def sequence_bans(row: Row) -> list[int]:
+    backwards = text_of(row, row.banned_sequences.shape[-1])[::-1].tolist()
+    bans = []
+    for padded in np.minimum(row.banned_sequences, MAX_TOKENS):
+        ids = padded[padded >= 0][::-1].tolist()
+        if ids and ids[1:] == backwards[: len(ids) - 1]:
+            bans.append(ids[0])
+    return bans
 
 
 def dry_penalties(row: Row) -> tuple[Integers, Singles]:
     """The penalised tokens in rising order, and what each of them loses."""
-    window = text_of(row)
-    if row.dry_window > 0:
-        window = window[-row.dry_window :]
+    window = text_of(row, row.dry_window)
     breaks = np.isin(window, np.minimum(row.dry_breakers, MAX_TOKENS))
     since_breaker = len(window) - 1 - np.flatnonzero(breaks).max(initial=-1)
 

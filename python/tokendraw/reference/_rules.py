@@ -18,6 +18,7 @@ GROUP = 64
 SLACK = 1 - 2.0**-20
 MAX_TOKENS = 2**31
 MAX_ITEMS = 2**24
+MAX_DISTINCT = 1024
 FLOAT32_MAX = float(np.finfo(np.float32).max)
 SCORES_AT_ONCE = 2**16  # bounds the memory that many draws from one row take
 
@@ -33,6 +34,7 @@ class Edits:
     """The edits' settings, each with its default. The functions take their keywords from here."""
 
     temperature: float = 1.0
+    history_start: int = 0
     history_length: int = MAX_ITEMS
     penalty_window: int = 0
     prompt_length: int = 0
@@ -44,6 +46,8 @@ class Edits:
     dry_allowed_length: int = 2
     dry_window: int = 0
     no_repeat_ngram_size: int = 0
+    ngram_window: int = 0
+    min_tokens: int = 0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,6 +79,10 @@ class Row(Edits, Filters):
     sparse_bias: list[tuple[int, float]]
     history: Integers
     dry_breakers: Integers
+    banned: Integers
+    banned_sequences: Integers
+    exempt: Integers
+    stop_tokens: Integers
     mask: NDArray[np.bool_] | None
     bitmask: Integers | None
 
@@ -86,9 +94,15 @@ class Row(Edits, Filters):
     lane: int
 
     @property
+    def filled(self) -> Integers:
+        """Where `history` holds a token, be that before `history_start`."""
+        return np.flatnonzero(self.history[: max(self.history_length, 0)] >= 0)
+
+    @property
     def positions(self) -> Integers:
         """Where `history` holds no padding."""
-        return np.flatnonzero(self.history[: max(self.history_length, 0)] >= 0)
+        filled = self.filled
+        return filled[filled >= self.history_start]
 
     @property
     def greedy(self) -> bool:
@@ -132,13 +146,14 @@ def weights(row: Row, ranked: Singles, temperature: float) -> Doubles:
 # 5. The draw
 
 
-def philox(seed: int, counter: tuple[ArrayLike, ...]) -> tuple[Words, Words, Words, Words]:
-    """Philox4x32-10 on 32-bit words held in uint64. The four counter words broadcast."""
+def philox(seed: int | Words, counter: tuple[ArrayLike, ...]) -> tuple[Words, Words, Words, Words]:
+    """Philox4x32-10 on 32-bit words held in uint64. The seed and the counter's words broadcast."""
     low, shift = np.uint64(2**32 - 1), np.uint64(32)
     c0, c1, c2, c3 = (np.asarray(word, np.uint64) for word in counter)
+    key = np.uint64(seed % 2**64) if isinstance(seed, int) else seed
     for i in range(10):
-        k0 = np.uint64((seed + i * 0x9E3779B9) % 2**32)
-        k1 = np.uint64((seed // 2**32 + i * 0xBB67AE85) % 2**32)
+        k0 = ((key & low) + np.uint64(i * 0x9E3779B9)) & low
+        k1 = ((key >> shift) + np.uint64(i * 0xBB67AE85)) & low
         p0, p1 = c0 * np.uint64(0xD2511F53), c2 * np.uint64(0xCD9E8D57)
         c0, c1, c2, c3 = (p1 >> shift) ^ c1 ^ k0, p1 & low, (p0 >> shift) ^ c3 ^ k1, p0 & low
     return c0, c1, c2, c3
@@ -181,6 +196,11 @@ def race(row: Row, columns: Integers, w: Doubles, n: int = 1, kind: int = PLAIN_
         times = arrival_times(row.ids[columns], row.seed, row.step, row.lane, draws, kind)
         winners[draws] = columns[np.argmax(w / times, axis=1)]
     return winners
+
+
+def finishers(columns: Integers, log_w: Doubles, times: Doubles, n: int) -> Integers:
+    """The first n of one race, or all if there are fewer. `columns` are in rank order."""
+    return columns[np.argsort(np.log(times) - log_w, kind="stable")[:n]]
 
 
 # 6. Reported numbers
