@@ -16,7 +16,7 @@ SIZES = [1, 2, 4, 5, 8, 16, 24, 33, 64, 100, 132, 200, 300, 1024, 2048, 4096]
 MOST_VALUES = {"everyday": 2**26, "edited": 2**23, "verify": 2**22, "close": 2**22}
 ORDERS = ["k-then-p", "joint", "min-p-first", "temperature-last"]
 TIES = ["lowest-id", "keep", "transformers"]
-ONLY_FOR_DRAWS = {"n", "logprobs", "logprobs_of", "force_drawn"}
+ONLY_FOR_DRAWS = {"n", "replace", "logprobs", "logprobs_of", "force_drawn"}
 
 
 @dataclasses.dataclass
@@ -81,10 +81,12 @@ def make_batch(seed, number):
     settings |= research(rng, size, vocab) | columns(rng, size, vocab)
     if logits:
         settings |= edits(rng, rows, settings)
+    settings |= token_lists(rng, rows, settings, logits) | skipped(rng, size)
+    if rng.random() < 0.15:
+        settings |= {"replace": False, "n": pick(rng, [2, 5, 33, 200])}
     if rng.random() < 0.25:
-        settings["logprobs"] = pick(rng, [0, 1, 5, 20, 100])
-        settings["logprobs_of"] = pick(rng, ["kept", "unfiltered", "raw"])
-        settings["force_drawn"] = rng.random() < 0.3
+        settings |= logprobs(rng)
+        settings["force_drawn"] = "n" not in settings and rng.random() < 0.3
     elif rng.random() < 0.15:
         settings["n"] = pick(rng, [2, 5, 33])
     elif rng.random() < 0.3 and not {"ids", "vocab_offset", "xtc_probability"} & set(settings):
@@ -151,6 +153,15 @@ def noise(rng, size):
     return settings | some(rng, size, 0.5, step=(words, 0), lane=(words, 0))
 
 
+def skipped(rng, size):
+    return {"skip": rng.random(size) < pick(rng, [0.1, 0.9])} if rng.random() < 0.15 else {}
+
+
+def logprobs(rng):
+    kinds = ["kept", "unfiltered", "raw"]
+    return {"logprobs": pick(rng, [0, 1, 5, 20, 100]), "logprobs_of": pick(rng, kinds)}
+
+
 def research(rng, size, vocab):
     return some(
         rng,
@@ -194,10 +205,12 @@ def edits(rng, rows, given):
             repetition_penalty=(between(rng, pick(rng, [0.7, 1]), 2), 1),
             frequency_penalty=(between(rng, pick(rng, [-0.1, 0]), 1), 0),
             presence_penalty=(between(rng, pick(rng, [-1, 0]), 2), 0),
+            history_start=(counts(rng, length), 0),
             history_length=(counts(rng, length), length),
             penalty_window=(counts(rng, length), 0),
             prompt_length=(counts(rng, length), 0),
             no_repeat_ngram_size=(counts(rng, 5), 0),
+            ngram_window=(counts(rng, length), 0),
             dry_multiplier=(between(rng, -0.2, 2), 0),
             dry_base=(between(rng, 0.8, 2), 1.75),
             dry_allowed_length=(counts(rng, 4), 0),
@@ -219,6 +232,35 @@ def edits(rng, rows, given):
     return settings
 
 
+def token_lists(rng, rows, given, logits):
+    size, vocab = rows.shape
+    best = np.argmax(rows[:, :4096], axis=1)[:, None]
+
+    def ids(length):
+        columns = rng.integers(-1, vocab, (size, length))
+        columns = np.where(rng.random(columns.shape) < 0.6 / length, best, columns)
+        if "ids" in given:
+            return np.take_along_axis(given["ids"], columns, axis=1)
+        return columns + given.get("vocab_offset", 0)
+
+    names = ["exempt", "banned", "stop_tokens"] if logits else ["exempt"]
+    settings = {name: ids(pick(rng, [1, 3, 100])) for name in names if rng.random() < 0.25}
+    if (history := given.get("history")) is None:
+        return settings
+    if "stop_tokens" in settings:
+        settings["min_tokens"] = rng.integers(2 * history.shape[1] + 1, size=size)
+        settings["prompt_length"] = given.get("prompt_length", 0)
+        if "ids" not in given and rng.random() < 0.3:  # a grammar that has finished in some rows
+            first = settings["stop_tokens"][:, :1] - given.get("vocab_offset", 0)
+            settings["mask"] = (np.arange(vocab) == first) | (rng.random((size, 1)) < 0.5)
+    if rng.random() < 0.25:
+        last = ids(pick(rng, [1, 4, 30]))[..., None]
+        end = history[:, None, -pick(rng, [1, 2, 5]) :].repeat(last.shape[1], axis=1)
+        end[rng.random(end.shape) < 0.2] = -1
+        settings["banned_sequences"] = np.concatenate((end, last), axis=2)
+    return settings
+
+
 def make_verify(rng, rows):
     """The drafts are draws from a noisy copy of the target, so that many are accepted."""
     size, vocab = rows.shape
@@ -228,11 +270,15 @@ def make_verify(rng, rows):
     settings = filters(rng, sequences, vocab, True) | noise(rng, sequences)
     if rng.random() < 0.5:
         settings |= research(rng, sequences, vocab) | edits(rng, target[:, 0], {})
+        settings |= token_lists(rng, target[:, 0], settings, True) | skipped(rng, sequences)
+    if rng.random() < 0.25:
+        settings |= logprobs(rng)
     finite = np.clip(np.nan_to_num(target[:, :-1].astype(np.float32)), -1e4, 1e4)
     drafter = finite + rng.random(finite.shape, np.float32)
     if rng.random() < 0.6:
         probs = np.exp(drafter - drafter.max(axis=-1, keepdims=True))
-        settings["draft_probs"] = probs.astype(pick(rng, FLOATS))
+        width = pick(rng, [vocab, vocab, vocab - 1, vocab // 2])
+        settings["draft_probs"] = probs[..., :width].astype(pick(rng, FLOATS))
     drafts = tokendraw.sample_logits(drafter, temperature=pick(rng, [0, 1]), seed=0, step=0)
     drafts[rng.random(drafts.shape) < 0.05] = -1
     return Batch("verify", drafts, {"target_logits": target, **settings})

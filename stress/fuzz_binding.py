@@ -44,7 +44,7 @@ FILTERS += ["top_h", "xtc_probability", "xtc_threshold"]
 REAL_EDITS = ["temperature", "repetition_penalty", "frequency_penalty", "presence_penalty"]
 REAL_EDITS += ["dry_multiplier", "dry_base"]
 WHOLE_EDITS = ["history_length", "penalty_window", "prompt_length", "no_repeat_ngram_size"]
-WHOLE_EDITS += ["dry_allowed_length", "dry_window"]
+WHOLE_EDITS += ["dry_allowed_length", "dry_window", "history_start", "ngram_window", "min_tokens"]
 FUNCTIONS = ["sample", "sample_logits", "filter_probs", "filter_logits", "verify"]
 
 
@@ -106,6 +106,9 @@ class Call:
         fitted = tuple(self.random.choice([size, size, 1]) for size in self.outer)
         return self.random.choice([(), fitted, fitted, (*fitted, 1)])
 
+    def token_list(self, listed):
+        return self.integers(*self.random.choice([(), (*listed, 0), (*listed, 3), (*listed, 3)]))
+
     def fitting(self):
         random, name, outer, vocab = self.random, self.function, self.outer, self.vocab
         lead = (*outer, random.randint(1, 4)) if name == "verify" else outer
@@ -120,6 +123,8 @@ class Call:
             "ties": lambda: random.choice(["keep", "transformers"]),
             "ids": lambda: np.broadcast_to(self.rng.permutation(vocab), (*lead, vocab)),
             "vocab_offset": lambda: random.choice([1, 64, 2**31 - vocab]),
+            "exempt": lambda: self.token_list(listed),
+            "skip": lambda: np.asarray(self.rng.random(self.per_row()) < 0.3),
             "check": lambda: random.random() < 0.5,
         }
         if logits:
@@ -127,6 +132,11 @@ class Call:
             options |= {key: lambda: self.reals(*self.per_row()) for key in REAL_EDITS}
             options |= {
                 "dry_breakers": lambda: self.integers(*listed, 2),
+                "banned": lambda: self.token_list(listed),
+                "stop_tokens": lambda: self.token_list(listed),
+                "banned_sequences": lambda: (
+                    self.integers(*listed, *random.choices([0, 1, 2, 5], k=2)) - 2
+                ),
                 "mask": lambda: self.rng.random(random.choice([(*lead, vocab), vocab])) < 0.9,
                 "bitmask": lambda: -self.integers(*listed, vocab // 32 + 1).astype(np.int32),
                 "bias": lambda: random.choice(
@@ -141,9 +151,13 @@ class Call:
             given["target_logits"] = given.pop("logits")
             given["draft_tokens"] = self.integers(*outer, lead[-1] - 1)
             if random.random() < 0.5:
-                given["draft_probs"] = self.reals(*outer, lead[-1] - 1, vocab)
+                width = random.choice([vocab, random.randint(1, vocab)])
+                given["draft_probs"] = self.reals(*outer, lead[-1] - 1, width)
+            options["logprobs"] = lambda: random.choice([0, 2, 300])
+            options["logprobs_of"] = lambda: random.choice(["raw", "unfiltered"])
         elif name.startswith("sample"):
-            options |= {"n": lambda: 3, "force_drawn": lambda: True, "logprobs_of": lambda: "raw"}
+            options |= {"n": lambda: random.choice([3, 3, 90, 1025]), "replace": lambda: False}
+            options |= {"force_drawn": lambda: True, "logprobs_of": lambda: "raw"}
             options["logprobs"] = lambda: random.choice([0, 2, 300])
             options["out"] = lambda: self.integers(*lead)
         else:
@@ -152,6 +166,8 @@ class Call:
         given |= {key: make() for key, make in options.items() if random.random() < share}
         if "ids" in given and random.random() < 0.9:
             given.pop("vocab_offset", None)
+        if "min_tokens" in given and random.random() < 0.9:
+            given["prompt_length"] = self.integers(*self.per_row())
         if "n" in given and random.random() < 0.9:
             given = {key: x for key, x in given.items() if key not in ("out", "force_drawn")}
         if not name.startswith("filter") and random.random() < 0.2:

@@ -26,6 +26,8 @@ def make_calls(put):
     drafts, history = put(np.ones((2, 2), int)), put(np.arange(9) % 3)
     steps, out = put(np.zeros(2, int)), put(np.zeros((2, 3), int))
     top_k, listed, biases = np.full((2, 3), 5), [1, 2, 1], {1: 2.0}
+    skip, phrases = put(np.array([True, False])), [[1, 2], [3]]
+    minimum = {"history": history, "stop_tokens": listed, "min_tokens": 20}
     twister, philox = tokendraw.TorchRNG(0), tokendraw.TorchRNG(0, "cuda", 1, 256)
     sampler = tokendraw.Sampler(top_p=0.9, dry_multiplier=1)
     protocol = ("__dlpack__", "__dlpack_device__")
@@ -45,6 +47,14 @@ def make_calls(put):
         (lambda: sampler(rows, history=history), ()),
         (lambda: verify(drafts, rows, draft_probs, step=steps, advance=True), ()),
         (lambda: verify(drafts, rows, history=history, no_repeat_ngram_size=2), ()),
+        (lambda: logits(rows, banned=3, exempt=history, prompt_length=2, **minimum), ()),
+        (lambda: logits(rows, history=listed, banned_sequences=phrases, history_start=1), ()),
+        (lambda: logits(rows[:, 0], history=listed, banned_sequences=[phrases, None]), ()),
+        (lambda: sample(rows, n=4, replace=False, skip=[[True], [None]], seed=twister), ()),
+        (lambda: verify(drafts, rows, draft_probs[..., :9], skip=skip, logprobs=2), ()),
+        (lambda: verify(drafts, bad, stop_tokens=listed, logprobs=2, check=True), ValueError),
+        (lambda: logits(rows, banned_sequences=phrases, **minimum), ValueError),
+        (lambda: logits(rows, banned=listed, skip=top_k), TypeError),
         (lambda: sample(bad, top_k, seed=twister, logprobs=1, check=True), ValueError),
         (lambda: verify(drafts, bad, draft_probs, check=True), ValueError),
         (lambda: verify(history, rows), ValueError),
@@ -56,6 +66,7 @@ def make_calls(put):
         (lambda: sample(rows, unknown=history), TypeError),
     ]
     watched = [host, rows, bad, draft_probs, drafts, history, steps, out, top_k, listed, biases]
+    watched += [skip, phrases, *phrases]
     return calls, [*watched, twister, philox, other, rng, tokendraw.Draw, tokendraw.Verified]
 
 

@@ -6,6 +6,7 @@ called in a random floating-point mode, and has guard bytes around its results.
 
 import argparse
 import collections
+import dataclasses
 import functools
 import itertools
 import multiprocessing
@@ -40,7 +41,7 @@ def rivals():
 
 def fields(result):
     if isinstance(result, tokendraw.Draw):
-        return {name: getattr(result, name) for name in result.__slots__}
+        return {field.name: getattr(result, field.name) for field in dataclasses.fields(result)}
     if isinstance(result, tokendraw.Verified):
         return result._asdict()
     return {"tokens" if result.dtype.kind == "i" else "filtered": result}

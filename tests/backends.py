@@ -80,8 +80,8 @@ class Backend:
         if self.device != "cuda":
             return result
         if isinstance(result, Draw):
-            names = [field.name for field in dataclasses.fields(Draw)]
-            return Draw(**{name: self.get(getattr(result, name)) for name in names})
+            names = [field.name for field in dataclasses.fields(result)]
+            return type(result)(**{name: self.get(getattr(result, name)) for name in names})
         if isinstance(result, Verified):
             return Verified(*map(self.get, result))
         return carrier().download(result)

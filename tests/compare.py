@@ -56,8 +56,11 @@ def assert_same_draw(got, want):
 
 
 def assert_same_verdict(got, want):
-    assert isinstance(got, Verified)
-    assert_equal(got.tokens, want.tokens)
+    assert type(got) is type(want)
+    if isinstance(want, Verified):
+        assert_equal(got.tokens, want.tokens)
+    else:
+        assert_same_draw(got, want)
     assert_equal(got.count, want.count, "count")
 
 

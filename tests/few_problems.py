@@ -8,9 +8,8 @@ import sys
 
 from backends import BACKENDS
 from float_modes import MODES
-from random_problems import random_problem, research_problem, verify_problem
+from random_problems import MAKERS
 
-MAKERS = (random_problem, research_problem, verify_problem)
 LENGTHS = (65, 2049, 5000)
 SEEDS = range(6)  # enough to meet every filter and edit
 

@@ -1,6 +1,7 @@
 """A call whose reference results are worked out once, and then asked of each back end."""
 
 import contextlib
+import copy
 import dataclasses
 import functools
 
@@ -8,9 +9,10 @@ import numpy as np
 
 from backends import REFERENCE
 from compare import assert_close, assert_close_probs, assert_equal, assert_same_draw
+from tokendraw import TorchRNG
 
 LOGPROB_KEYWORDS = {"logprobs", "logprobs_of", "force_drawn"}
-DRAW_KEYWORDS = {"seed", "step", "lane", "n", *LOGPROB_KEYWORDS}
+DRAW_KEYWORDS = {"seed", "step", "lane", "n", "replace", *LOGPROB_KEYWORDS}
 
 
 def brief(value):
@@ -38,6 +40,8 @@ class Problem:
 
     def run(self, backend, function, without=()):
         settings = {key: value for key, value in self.settings.items() if key not in without}
+        if isinstance(settings.get("seed"), TorchRNG):  # a call moves it on
+            settings["seed"] = copy.copy(settings["seed"])
         return backend.call(function, self.rows, on_host=self.on_host, check=False, **settings)
 
     def draw(self, backend, without=()):

@@ -7,10 +7,12 @@ import math
 import numpy as np
 
 from backends import REFERENCE
-from compare import assert_same_verdict
+from compare import assert_equal, assert_same_verdict
 from layouts import FLOATS, INTEGERS, LAYOUTS, lay_out
 from problems import LOGPROB_KEYWORDS, Problem
 from rows import KINDS, make_row, pack_bits, softmax
+from tokendraw import TorchRNG
+from tokendraw.reference._arguments import Call
 
 ORDERS = ["k-then-p", "joint", "min-p-first", "temperature-last"]
 TIES = ["lowest-id", "keep", "transformers"]
@@ -316,10 +318,11 @@ class VerifyMaker(ResearchMaker):
 
     share_of_logits = 1
     most_values = MOST_VALUES // 16
+    left_out = ("n", *LOGPROB_KEYWORDS)
 
     def __init__(self, length, seed):
         super().__init__(length, seed)
-        for name in ("n", *LOGPROB_KEYWORDS):
+        for name in self.left_out:
             self.settings.pop(name, None)
         self.drafted = self.pick([0, 1, 2, 3, 4, 4, 7] if length <= 5000 else [1, 2, 3])
         self.target = self.by_position(self.rows, shifted=True)
@@ -364,12 +367,157 @@ class VerifyMaker(ResearchMaker):
         self.drafts = np.where(self.rng.random(drafts.shape) < 0.08, -1, drafts)
 
 
+class ListsMaker(ResearchMaker):
+    """Adds token lists, skipped rows, draws without replacement and torch's noise."""
+
+    share_of_logits = 0.8
+    share_with_torchs_noise = 0.15
+
+    def add_filters(self):
+        if self.chance(0.35):
+            ResearchMaker.add_filters(self)
+        else:
+            Maker.add_filters(self)
+            self.repeats = self.chance(0.3)
+        if self.chance(0.1):
+            self.set_real("xtc_probability", [1, 1, 0.5])
+            self.set_real("xtc_threshold", [0.01, 1e-3, 1e-5, 0])
+
+    def add_draw(self):
+        super().add_draw()
+        if self.chance(0.7 if "xtc_probability" in self.settings else 0.35):
+            self.set_list("exempt")
+        if self.chance(0.25):
+            self.add_skip()
+        if self.chance(0.3 if self.logits else 0.7):
+            self.settings["replace"] = False
+            if self.chance(0.95):
+                self.settings["n"] = self.pick([1, 2, 2, 3, 5, 8, 33, 64, 70, 300, 1024])
+                self.settings.pop("force_drawn", None)
+        if self.chance(self.share_with_torchs_noise):
+            self.add_torchs_noise()
+
+    def add_skip(self):
+        shape = self.pick([self.batch] * 5 + [(), (*self.batch, 1)])
+        skip = np.asarray(self.rng.random(shape) < self.pick([0.2, 0.5]))
+        if self.chance(0.5):
+            self.rows[skip.reshape(shape[: len(self.batch)])] = np.nan
+        self.settings["skip"] = skip.tolist() if self.chance(0.25) else self.placed(skip)
+
+    def add_torchs_noise(self):
+        """That of the CPU, since CUDA's is not the same on every back end."""
+        vocab_size = int(self.ids.max()) + 1 + self.pick([0, 0, 70])
+        too_many = vocab_size * math.prod(self.batch) > 4 * MOST_VALUES
+        if too_many or "xtc_probability" in self.settings:
+            return
+        for name in ["step", "lane"] + ["n"] * self.settings.get("replace", True):
+            self.settings.pop(name, None)
+        self.settings["seed"] = TorchRNG(int(self.rng.integers(2**32)), vocab_size=vocab_size)
+
+    def add_edits(self):
+        super().add_edits()
+        if self.chance(0.35):
+            self.set_list("banned")
+        if "history" not in self.settings and self.chance(0.6):
+            self.add_history()
+        stops = self.set_list("stop_tokens") if self.chance(0.5) else None
+        if "history" not in self.settings:
+            return
+        size = self.read_history().lists["history"].shape[-1]
+        places = [0, 1, 3, size // 3, size - 1, size, size + 2, 2**40, -2]
+        if self.chance(0.3):
+            self.set("history_start", places)
+        if self.chance(0.25):
+            self.set("no_repeat_ngram_size", [1, 1, 2, 2, 3])
+            self.set("ngram_window", [2, 2, 3, 7, 7, *places])
+        if self.chance(0.05 if stops is None else 0.8):
+            self.set("min_tokens", [2, size + 1, 2**40, *places])
+            self.set("prompt_length", [0, *places])
+            if stops is not None and self.chance(0.4):
+                self.leave_little_but(stops)
+        if self.chance(0.35):
+            self.add_banned_sequences()
+
+    def set_list(self, name):
+        """Returns the ids of each row."""
+        if self.chance(0.2):
+            token = self.some_ids((0,) * len(self.batch), 1).reshape(())
+            self.settings[name] = int(token) if self.chance(0.6) else self.placed_ids(token)
+            return np.full((*self.batch, 1), token)
+        size = self.pick([0, 1, 2, 2, 5, 5, 40, 300, 3000])
+        ids = self.each_row(lambda index: self.some_ids(index, size))
+        ids = np.where(self.rng.random(ids.shape) < self.pick([0, 0.3]), -1, ids)
+        if ids.ndim == 2 and self.chance(0.3):
+            self.settings[name] = [row[row >= 0].tolist() or None for row in ids]
+        else:
+            self.settings[name] = ids.tolist() if self.chance(0.2) else self.placed_ids(ids)
+        return np.broadcast_to(ids, (*self.batch, size))
+
+    def leave_little_but(self, stops):
+        """As a grammar does that has finished, or nearly."""
+        allowed = np.ones(self.shape, bool)
+        for index in np.ndindex(self.batch):
+            if self.chance(0.7):
+                allowed[index] = np.isin(self.ids[index], stops[index])
+                allowed[index][self.rng.integers(self.length)] |= self.chance(0.3)
+        way = self.pick(["rows", "mask", "bitmask"])
+        if way == "bitmask" and "ids" not in self.settings and self.ids.max() < 2**20:
+            before = [(0, 0)] * len(self.batch) + [(self.ids.min(), 0)]
+            self.settings["bitmask"] = self.placed(pack_bits(np.pad(allowed, before)))
+        elif way == "mask":
+            self.settings["mask"] = self.placed(allowed)
+        else:
+            self.rows[~allowed] = -np.inf
+
+    def read_history(self):
+        names = self.settings.keys() & {"history", "history_length", "history_start"}
+        return Call("logits", {"logits": self.rows[..., :1]} | {n: self.settings[n] for n in names})
+
+    def add_banned_sequences(self):
+        """Most start with the end of a row's text. Others start with tokens that a draft may be."""
+        call, longest = self.read_history(), self.pick([1, 2, 3, 3, 6, 40])
+        number = self.pick([0, 1, 2, 5, 5, 40, 300] if math.prod(self.batch) < 5 else [1, 2, 9])
+        batch = self.pick([self.batch, self.batch, ()])
+        sequences = np.full((*batch, number, longest), -1)
+        for index in np.ndindex(batch):
+            own = index or tuple(self.rng.integers(size) for size in self.batch)
+            row, likely = call.row(own), self.some_ids(own, 50)
+            text = row.history[row.positions]
+            for sequence in sequences[index]:
+                size = self.rng.integers(longest + 1)
+                novel = self.pick([1, 1, 1, 2, 3])
+                ids = np.append(text, self.rng.choice(likely, novel))[::-1][:size][::-1]
+                places = np.sort(self.rng.permutation(longest)[: len(ids)])
+                sequence[places if self.chance(0.3) else slice(len(ids))] = ids
+
+        def ragged(array):
+            if array.ndim > 2:
+                return [ragged(part) for part in array]
+            return [ids[ids >= 0].tolist() for ids in array[: self.rng.integers(number) + 1]]
+
+        as_lists = number and self.chance(0.4)
+        self.settings["banned_sequences"] = (ragged if as_lists else self.placed_ids)(sequences)
+
+
+class VerifyListsMaker(ListsMaker, VerifyMaker):
+    """Also asks for logprobs, and has drafters of fewer columns."""
+
+    share_of_logits = 1
+    share_with_torchs_noise = 0
+    left_out = ("n", "replace", "force_drawn")
+
+    def near_the_target(self):
+        length = self.length
+        columns = self.pick([length] * 4 + [length - 1, length - 1, length - 70, length // 2, 1])
+        return super().near_the_target()[..., : max(columns, 1)]
+
+
 class SeededFilterProblem(Problem):
     """Its `filter_` call tosses XTC's coin as its draw does."""
 
     def filter(self, backend):
         function = "filter_logits" if self.logits else "filter_probs"
-        return self.run(backend, function, {"n", *LOGPROB_KEYWORDS})
+        return self.run(backend, function, {"n", "replace", *LOGPROB_KEYWORDS})
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -377,9 +525,10 @@ class VerifyProblem(Problem):
     drafts: np.ndarray
     draft_probs: np.ndarray | None
 
-    def verify(self, backend):
+    def verify(self, backend, without=()):
         operands = self.drafts, self.rows, self.draft_probs
-        return backend.verify(*operands, on_host=self.on_host, check=False, **self.settings)
+        settings = {key: value for key, value in self.settings.items() if key not in without}
+        return backend.verify(*operands, on_host=self.on_host, check=False, **settings)
 
     @functools.cached_property
     def verified(self):
@@ -389,6 +538,9 @@ class VerifyProblem(Problem):
         mode = "without" if self.draft_probs is None else "with"
         with self.reported(backend, f"verifying {self.drafts.tolist()} {mode} draft_probs"):
             assert_same_verdict(self.verify(backend), self.verified)
+            if "logprobs" in self.settings:
+                tokens = self.verify(backend, without=LOGPROB_KEYWORDS).tokens
+                assert_equal(tokens, self.verified.tokens, "tokens without the logprobs")
 
 
 def problem_from(maker, rows, label, kind, **more):
@@ -408,8 +560,23 @@ def research_problem(length, seed):
     return problem_from(maker, maker.rows, label, SeededFilterProblem)
 
 
-def verify_problem(length, seed):
-    maker = VerifyMaker(length, seed)
-    label = f"verify_problem({length}, {seed})"
+def lists_problem(length, seed):
+    maker = ListsMaker(length, seed)
+    return problem_from(maker, maker.rows, f"lists_problem({length}, {seed})", SeededFilterProblem)
+
+
+def verify_problem_from(maker, label):
     drafted = {"drafts": maker.placed_ids(maker.drafts), "draft_probs": maker.draft_probs}
     return problem_from(maker, maker.target, label, VerifyProblem, **drafted)
+
+
+def verify_problem(length, seed):
+    return verify_problem_from(VerifyMaker(length, seed), f"verify_problem({length}, {seed})")
+
+
+def verify_lists_problem(length, seed):
+    maker = VerifyListsMaker(length, seed)
+    return verify_problem_from(maker, f"verify_lists_problem({length}, {seed})")
+
+
+MAKERS = (random_problem, research_problem, lists_problem, verify_problem, verify_lists_problem)

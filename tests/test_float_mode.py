@@ -8,7 +8,7 @@ from backends import forced
 from compare import assert_equal, bits
 from float_modes import MODES, calling_in
 from processes import run_python
-from random_problems import random_problem, research_problem, verify_problem
+from random_problems import MAKERS
 from tokendraw import flashinfer
 
 TINY = np.float32([1, 3, 2]) * np.float32(2.0**-149)
@@ -60,7 +60,7 @@ def test_a_bad_row_is_an_error_and_no_trap(backend, mode):
 
 
 @in_each_mode
-@pytest.mark.parametrize("make", [random_problem, research_problem, verify_problem])
+@pytest.mark.parametrize("make", MAKERS)
 def test_random_problems(backend, mode, make):
     make(65, MODES.index(mode)).check(backend.in_mode(mode))
 

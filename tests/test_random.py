@@ -8,7 +8,13 @@ import os
 
 import pytest
 
-from random_problems import random_problem, research_problem, verify_problem
+from random_problems import (
+    lists_problem,
+    random_problem,
+    research_problem,
+    verify_lists_problem,
+    verify_problem,
+)
 
 ROUNDS = int(os.environ.get("TOKENDRAW_TEST_ROUNDS", "1"))
 PROBLEMS_IN_A_TEST = 10
@@ -42,4 +48,16 @@ def test_random_research_settings(length, part, native):
 @in_parts(FEWER_TESTS)
 def test_random_speculation(length, part, native):
     for problem in problems(verify_problem, length, part):
+        problem.check(native)
+
+
+@in_parts(FEWER_TESTS)
+def test_random_lists(length, part, native):
+    for problem in problems(lists_problem, length, part):
+        problem.check(native)
+
+
+@in_parts(FEWER_TESTS)
+def test_random_speculation_with_lists(length, part, native):
+    for problem in problems(verify_lists_problem, length, part):
         problem.check(native)
