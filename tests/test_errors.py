@@ -8,6 +8,7 @@ import tokendraw
 NAN, INF = np.nan, np.inf
 ROWS = np.float32([[0, 1, 0, 0], [0, 0, 1, 0]])
 EITHER = (TypeError, ValueError)
+LISTS = ("banned", "exempt", "stop_tokens")
 
 # As host values these raise. In device memory they make their row bad.
 REFUSED_VALUES = [
@@ -32,6 +33,9 @@ REFUSED_VALUES = [
     ("count", 5),
     ("top_k", 2.5),
     ("top_k", INF),
+    ("history_start", 0.5),
+    ("ngram_window", NAN),
+    ("min_tokens", 1.5),
 ]
 
 # The first keyword is the one that the message must name.
@@ -66,6 +70,28 @@ REFUSED_CALLS = [
     (ValueError, {"history": np.ones((3, 5), int), "presence_penalty": 1}),
     (ValueError, {"history": [[1], [2, 3], []], "presence_penalty": 1}),
     (ValueError, {"history": np.broadcast_to(np.int8(0), 2**24 + 1), "presence_penalty": 1}),
+    *((TypeError, {name: wrong}) for name in LISTS for wrong in (1.0, True, "a", {1}, np.ones(2))),
+    *((ValueError, {name: np.ones((3, 1), int)}) for name in LISTS),
+    *((ValueError, {name: np.broadcast_to(np.int8(0), 2**24 + 1)}) for name in LISTS),
+    (ValueError, {"banned_sequences": [[1, 2]]}),
+    (ValueError, {"banned_sequences": [1, 2], "history": []}),
+    (ValueError, {"banned_sequences": np.array([1, 2]), "history": []}),
+    (ValueError, {"banned_sequences": [[1, 2], 3], "history": []}),
+    (ValueError, {"banned_sequences": [[[1, 2]], [3]], "history": []}),
+    (ValueError, {"banned_sequences": np.ones((3, 1, 2), int), "history": []}),
+    (ValueError, {"banned_sequences": np.ones((2, 1, 1, 2), int), "history": []}),
+    (EITHER, {"banned_sequences": 1, "history": []}),
+    (TypeError, {"banned_sequences": [[1.0]], "history": []}),
+    (TypeError, {"banned_sequences": ["ab"], "history": []}),
+    (TypeError, {"banned_sequences": np.ones((1, 2)), "history": []}),
+    (ValueError, {"min_tokens": 1, "stop_tokens": 0, "prompt_length": 0}),
+    (ValueError, {"min_tokens": [0, 1], "stop_tokens": 0, "history": []}),
+    (ValueError, {"prompt_length": None, "min_tokens": 1, "history": []}),
+    *((TypeError, {"skip": wrong}) for wrong in (1, 0.0, "no", [1, 0], np.ones(2, np.uint8))),
+    (ValueError, {"skip": np.ones(3, bool)}),
+    (ValueError, {"skip": np.ones((2, 4), bool)}),
+    (ValueError, {"n": 1025, "replace": False}),
+    (ValueError, {"force_drawn": True, "logprobs": 1, "n": 2, "replace": False}),
     (ValueError, {"bias": np.ones(3)}),
     (ValueError, {"bias": [{0: 1}] * 3}),
     (ValueError, {"bias": (np.arange(2), np.ones(3))}),
@@ -108,14 +134,14 @@ def assert_refused(backend, error, name, *, function="sample_logits", rows=ROWS,
 @pytest.mark.parametrize(("name", "value"), REFUSED_VALUES)
 def test_refused_value_on_the_host(name, value, backend):
     for given in (value, [1, value], np.array([1, value])):
-        settings = {name: given, "history": [], "on_host": [name]}
+        settings = {name: given, "history": [], "prompt_length": 0, "on_host": [name]}
         assert_refused(backend, ValueError, name, check=False, **settings)
 
 
 @pytest.mark.parametrize(("name", "value"), REFUSED_VALUES)
 def test_refused_value_in_device_memory(name, value, cuda):
     good = {"count": 4}.get(name, 1)
-    settings = {name: np.array([value, good]), "history": []}
+    settings = {name: np.array([value, good]), "history": [], "prompt_length": 0}
     logits = np.where(ROWS > 0, 0, -INF)
     assert cuda.sample_logits(logits, check=False, **settings).tolist() == [-1, 2]
     assert_refused(cuda, ValueError, name, check=True, **settings)
@@ -150,7 +176,10 @@ def test_setting_cannot_land_on_the_wrong_axis(backend):
         ("sample", "temperature"),
         ("sample", "bias"),
         ("filter_probs", "history"),
+        ("sample", "banned"),
+        ("sample", "stop_tokens"),
         ("filter_probs", "n"),
+        ("filter_logits", "replace"),
         ("filter_logits", "logprobs"),
     ],
 )

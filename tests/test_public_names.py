@@ -15,14 +15,15 @@ EDIT = (
     "temperature=1.0 history=None history_length=None repetition_penalty=1.0 frequency_penalty=0.0 "
     "presence_penalty=0.0 penalty_window=0 prompt_length=0 no_repeat_ngram_size=0 "
     "dry_multiplier=0.0 dry_base=1.75 dry_allowed_length=2 dry_window=0 dry_breakers=() "
-    "bias=None mask=None bitmask=None"
+    "bias=None mask=None bitmask=None banned=None banned_sequences=None stop_tokens=None "
+    "min_tokens=0 history_start=0 ngram_window=0"
 )
 SHARED = (
     "min_p=0.0 top_n_sigma=0.0 top_h=1.0 typical_p=1.0 epsilon_cutoff=0.0 eta_cutoff=0.0 "
     "xtc_probability=0.0 xtc_threshold=0.1 min_keep=1 order='k-then-p' ties='lowest-id' "
-    "ids=None count=None vocab_offset=0 step=None lane=None check=None"
+    "ids=None count=None vocab_offset=0 step=None lane=None check=None exempt=None skip=None"
 )
-DRAW = "advance=False n=None logprobs=None logprobs_of='kept' force_drawn=False"
+DRAW = "advance=False n=None replace=True logprobs=None logprobs_of='kept' force_drawn=False"
 REFERENCE = {
     "sample": f"probs top_k=0 top_p=1.0 seed=None * {SHARED} {DRAW}",
     "sample_logits": f"logits * top_k=0 top_p=1.0 seed=None {EDIT} {SHARED} {DRAW}",
@@ -45,7 +46,11 @@ PUBLIC = {
         "TorchRNG": "seed device='cpu' sm_count=None threads_per_sm=None vocab_size=None",
         **dict.fromkeys(["Draw", "Verified", "BadRowWarning", "SeedReuseWarning"]),
     },
-    "tokendraw.reference": {**REFERENCE, "verify": VERIFY},
+    "tokendraw.reference": {
+        **REFERENCE,
+        "verify": VERIFY,
+        "arrival_times": "tokens seed step=0 lane=0 draw=0",
+    },
     "tokendraw.torch": {
         "sample": "probs top_k=0 top_p=1.0 seed=None **settings",
         "sample_logits": "logits **settings",

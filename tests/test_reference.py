@@ -71,6 +71,44 @@ def test_arrival_times_are_independent_exponentials(pair):
     assert_fits(len(chances) * first + second, np.outer(chances, chances))
 
 
+def test_arrival_times_explain_each_draw():
+    probs, seeds = np.random.default_rng(0).random((3, 150), np.float32), [5, -1, 2**63]
+    tokens = reference.sample(probs, seed=seeds, step=[0, 9, 2**32 - 1], lane=4, n=6)
+    by_row = [[[seed]] for seed in seeds], [[[0]], [[9]], [[2**32 - 1]]]
+    times = reference.arrival_times(np.arange(150), *by_row, lane=4, draw=np.arange(6)[:, None])
+    assert (times.shape, times.dtype) == ((3, 6, 150), np.float64)
+    assert np.argmax(probs[:, None] / times, axis=-1).tolist() == tokens.tolist()
+
+
+def test_arrival_times_of_any_integers():
+    time = reference.arrival_times(70, 2**64 - 1)
+    assert type(time) is np.float64
+    for seed in -1, 2**65 - 1, np.int8(-1), np.array([2**64 - 1], np.uint64), [np.int32(-1)]:
+        assert reference.arrival_times(np.uint8(70), seed, 0, np.uint64(0), np.int8(0)) == time
+    assert reference.arrival_times([], 0).shape == (0,)
+
+
+@pytest.mark.parametrize(
+    ("error", "wrong"),
+    [
+        (ValueError, {"tokens": [1, -1]}),
+        (ValueError, {"tokens": 2**31}),
+        (TypeError, {"tokens": 1.0}),
+        (TypeError, {"seed": None}),
+        (TypeError, {"seed": [1, 2.0]}),
+        (TypeError, {"seed": np.ones(2)}),
+        (ValueError, {"step": 2**32}),
+        (ValueError, {"lane": -1}),
+        (ValueError, {"draw": 2**24}),
+        (ValueError, {"step": [1, 2, 3]}),
+    ],
+    ids=str,
+)
+def test_refused_arrival_times(error, wrong):
+    with pytest.raises(error, match=next(iter(wrong))):
+        reference.arrival_times(**{"tokens": [1, 2], "seed": 0, **wrong})
+
+
 @pytest.mark.parametrize("heavy", [0, 500], ids=["falling", "unordered"])
 def test_running_sum_is_compensated(heavy):
     weights = np.insert(np.full(150_000, 2.0**-54 * 1.9), heavy, 1.0)

@@ -40,6 +40,15 @@ def ids(rng, shape):
     return np.stack([rng.choice(3 * shape[1], shape[1], replace=False) for _ in range(shape[0])])
 
 
+def sequences(rng, shape):
+    return rng.integers(-4, 4, (shape[0], 70, 3))
+
+
+def only_first_ids(rng, shape):
+    """In every other row, nothing but the first three tokens is allowed."""
+    return pack_bits((np.arange(shape[1]) < 3) | (np.arange(shape[0])[:, None] % 2 == 0))
+
+
 def each_row(*choices):
     return lambda rng, shape: np.resize(choices, shape[0])
 
@@ -126,6 +135,38 @@ ROUTES = {
     "short-filter": route(SHORT, "few-levels", filtering=True, ties="keep", top_p=0.7),
     "many-short": route(MANY_SHORT, dtype=np.float16, top_p=0.9),
     "many-short-spoiled": route((270, 1_025), spoiled=True, top_k=50, logprobs=0),
+    "lists": route(
+        EIGHT,
+        "low-ids-first",
+        history=history(300),
+        banned=history(40),
+        exempt=history(9),
+        banned_sequences=sequences,
+        history_start=7,
+        no_repeat_ngram_size=2,
+        ngram_window=99,
+        **PENALTIES,
+        **K_AND_P,
+    ),
+    "lifted-minimum": route(
+        EIGHT,
+        history=history(30),
+        prompt_length=9,
+        min_tokens=50,
+        stop_tokens=[0, 2],
+        bitmask=only_first_ids,
+        banned=1,
+        logprobs=3,
+        **K_AND_P,
+    ),
+    "exempt-from-xtc": route(
+        EIGHT, "low-ids-first", xtc_probability=1, xtc_threshold=1e-3, exempt=[0, 5], logprobs=4
+    ),
+    "skipped": route(EIGHT, spoiled=True, skip=each_row(True, False), logprobs=3, **K_AND_P),
+    "skipped-filter": route(SHORT, filtering=True, skip=each_row(True, False), top_p=0.9),
+    "many-short-skipped": route(MANY_SHORT, skip=each_row(True, False, False), top_p=0.9),
+    "distinct": route(EIGHT, "broad", n=300, replace=False, logprobs=0, spoiled=True),
+    "distinct-short": route(SHORT, n=1024, replace=False, ids=ids, top_k=700),
     "one-column": route((2, 1), logprobs=2),
 }
 

@@ -113,6 +113,11 @@ def test_a_call_may_give_every_setting_for_each_row(native):
     settings |= {
         "history": [1],
         "dry_breakers": [2],
+        "banned": [3],
+        "banned_sequences": [[1, 4]],
+        "exempt": [5],
+        "stop_tokens": [6],
+        "skip": np.zeros(2, bool),
         "bias": {1: 0.5},
         "mask": rows < 9,
         "bitmask": np.full(2, -1, np.int32),

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from tokendraw import reference
 from tokendraw.reference import _rules
 
 VECTORS = json.loads((Path(__file__).parent / "data" / "vectors.json").read_text())
@@ -35,13 +36,24 @@ def test_case(number, backend):
     tokens = [draw(rows, seed=case["seed"], step=s, **settings).tolist() for s in VECTORS["steps"]]
     assert tokens == case["tokens"]
 
-    for row in (backend.filter_logits if logits else backend.filter_probs)(rows, **settings):
+    filters = {name: x for name, x in settings.items() if name not in ("n", "replace")}
+    for row in (backend.filter_logits if logits else backend.filter_probs)(rows, **filters):
         kept = np.flatnonzero(row > (-np.inf if logits else 0)) + settings.get("vocab_offset", 0)
         assert (len(kept), kept.sum()) == (case["kept"], case["kept_id_sum"])
 
     result = draw(rows, seed=case["seed"], step=0, logprobs=0, **settings)
     assert result.tokens.tolist() == case["tokens"][0]
     assert result.support.tolist() == [case["kept"]] * 2
+
+
+@pytest.mark.parametrize("number", range(len(VECTORS["speculation"])))
+def test_speculation(number, backend):
+    case = VECTORS["speculation"][number]
+    drafts, target = [case["drafts"]] * 2, np.float32([case["target_logits"]] * 2)
+    probs = case["draft_probs"] and np.float32([case["draft_probs"]] * 2)
+    for step, tokens in zip(VECTORS["steps"], case["tokens"], strict=True):
+        settings = {"seed": case["seed"], "step": step, "check": False, **case["settings"]}
+        assert backend.verify(drafts, target, probs, **settings).tokens.tolist() == tokens
 
 
 @pytest.mark.parametrize("vector", VECTORS["philox"])
@@ -55,3 +67,5 @@ def test_arrival_times(vector):
     ids, draws = np.array(vector["ids"]), np.array([vector["draw"]])
     times = _rules.arrival_times(ids, vector["seed"], vector["step"], vector["lane"], draws)
     np.testing.assert_allclose(times[0], vector["times"], rtol=1e-15)
+    noise = {name: vector[name] for name in ("seed", "step", "lane", "draw")}
+    assert reference.arrival_times(ids, **noise).tolist() == times[0].tolist()

@@ -8,7 +8,7 @@ import pytest
 
 import tokendraw
 from backends import REFERENCE
-from compare import assert_equal
+from compare import FIELDS, assert_close, assert_equal, assert_same_draw, assert_same_verdict
 from random_problems import VerifyProblem
 from rows import make_rows, pack_bits, softmax
 from test_reference import assert_fits
@@ -141,6 +141,165 @@ def test_drafts_follow_the_last_entry_of_the_history(settings, tokens, verify):
     assert verify([0, 1], target, temperature=0, presence_penalty=9, **settings) == tokens
 
 
+@pytest.mark.parametrize(
+    ("settings", "tokens"),
+    [
+        ({"history": [0, 5], "history_start": 1}, [0, 1, 2]),
+        ({"history": [0, 5], "history_start": 2}, [0, 1, 2]),
+        ({"history": [0, 5], "history_start": 3}, [0, 0, -1]),
+        ({"history": [0, 5, -1, -1], "history_start": 3}, [0, 0, -1]),
+        ({"history": [0, 5, 5], "history_length": 1, "history_start": 2}, [0, 0, -1]),
+        ({"history": [0, 5], "history_start": 2, "prompt_length": 2}, [0, 1, 2]),
+        ({"history": [], "exempt": 1}, [0, 1, 1]),
+        ({"history": [], "banned": [2, 3]}, [0, 1, 4]),
+        ({"history": [5], "banned_sequences": [[5, 0, 1, 2], [5, 1], [4, 0, 1, 3]]}, [0, 1, 3]),
+        ({"history": [5], "banned_sequences": [[5, 0, 1]]}, [0, 2, -1]),
+        ({"history": [5], "banned_sequences": [[5, 0, 1]], "history_start": 1}, [0, 1, 2]),
+        (
+            {"history": [], "presence_penalty": 0, "no_repeat_ngram_size": 1, "ngram_window": 1},
+            [0, 1, 0],
+        ),
+    ],
+    ids=str,
+)
+def test_lists_and_windows_see_the_drafts(settings, tokens, verify):
+    target = np.tile(-np.arange(6, dtype=np.float32), (3, 1))
+    assert verify([0, 1], target, temperature=0, **{"presence_penalty": 9, **settings}) == tokens
+
+
+def test_lists_are_for_each_sequence(verify):
+    target, drafts = np.tile(-np.arange(6, dtype=np.float32), (2, 2, 1)), [[1], [0]]
+    assert verify(drafts, target, temperature=0, banned=np.array([[0], [1]])) == [[1, 1], [0, 0]]
+    bans = {"history": [], "banned_sequences": np.array([[[-1, 0]], [[0, 0]]])}
+    assert verify(drafts, target, temperature=0, **bans) == [[1, 1], [0, 1]]
+
+
+# Stop tokens, and skipped sequences
+
+
+@pytest.mark.parametrize(
+    ("drafts", "stops", "tokens"),
+    [
+        ([1, 2, 3], 1, [1, -1, -1, -1]),
+        ([1, 2, 3], [3, 2], [1, 2, -1, -1]),
+        ([1, 2, 3], 3, [1, 2, 3, -1]),
+        ([1, 2, 3], 4, [1, 2, 3, 4]),
+        ([1, 2, 3], [0, -1, 2**32 + 1], [1, 2, 3, 4]),
+        ([1, 5, 3], 5, [1, 2, -1, -1]),
+        ([1, 5, 3], 2, [1, 2, -1, -1]),
+    ],
+    ids=str,
+)
+def test_a_sequence_ends_with_its_first_stop_token(drafts, stops, tokens, verify):
+    assert verify(drafts, certain([1, 2, 3, 4]), stop_tokens=stops) == tokens
+
+
+def test_nothing_after_a_stop_token_is_reached(verify, backend):
+    target, step = certain([[1, 2, 3]] * 3), backend.put(np.array([7, 7, 2**32 - 2]))
+    target[:, 2] = NAN
+    settings = {"stop_tokens": [[1], [2], [1]], "step": step, "advance": True, "check": True}
+    assert verify([[1, 2]] * 3, target, **settings) == [[1, -1, -1], [1, 2, -1], [1, -1, -1]]
+    assert backend.get(step).tolist() == [8, 9, 2**32 - 1]
+
+
+def test_the_minimum_is_counted_at_each_position(verify):
+    target = np.tile(-np.arange(6, dtype=np.float32), (5, 4, 1))
+    settings = {"history": [5, 5, -1], "prompt_length": 1, "stop_tokens": 0, "temperature": 0}
+    drafts = [[0, 1, 1], [0, 1, 1], [1, 0, 1], [1, 1, 1], [1, 1, 1]]
+    assert verify(drafts, target, min_tokens=np.array([1, 2, 2, 4, 5]), **settings) == [
+        [0, -1, -1, -1],
+        [1, -1, -1, -1],
+        [1, 0, -1, -1],
+        [1, 1, 1, 0],
+        [1, 1, 1, 1],
+    ]
+
+
+@pytest.mark.parametrize(("prompt", "tokens"), [(2, [1, 1, 1, 0]), (1, [1, 1, 0, -1])])
+def test_drafts_within_the_prompt_do_not_count(prompt, tokens, verify):
+    target = np.tile(-np.arange(6, dtype=np.float32), (4, 1))
+    settings = {"history": [], "min_tokens": 1, "stop_tokens": 0, "temperature": 0}
+    assert verify([1, 1, 1], target, prompt_length=prompt, **settings) == tokens
+    assert verify([1, 1, 1], target, prompt_length=0, history_start=prompt, **settings) == tokens
+
+
+def test_a_stop_token_whose_ban_is_lifted_ends_the_sequence(verify):
+    settings = {"history": [], "prompt_length": 0, "min_tokens": 9, "stop_tokens": 2}
+    assert verify([1, 2], certain([1, 2, 3]), check=True, **settings) == [1, 2, -1]
+
+
+def test_a_skipped_sequence_has_no_tokens(verify, backend):
+    target, step = certain([[1, 2]] * 3), backend.put(np.array([7, 7, 2**32 - 1]))
+    target[0] = NAN
+    settings = {"skip": np.array([True, False, True]), "step": step, "advance": True, "check": True}
+    assert verify([[1]] * 3, target, **settings) == [[-1, -1], [1, 2], [-1, -1]]
+    assert backend.get(step).tolist() == [7, 9, 2**32 - 1]
+
+
+# Logprobs
+
+
+@pytest.mark.parametrize("with_probs", [False, True], ids=["matching", "rejection"])
+def test_logprobs_at_each_position(with_probs, backend):
+    """The sequences run to the end, reject a draft, stop, are skipped, and turn out bad."""
+    target = np.tile(np.log(np.float32([[6, 3, 1], [1, 7, 2], [1, 1, 8]])), (5, 1, 1))
+    target[4, 2] = NAN
+    drafts = np.array([[0, 1], [0, 2], [0, 1], [0, 1], [0, 1]])
+    settings = {"stop_tokens": [[], [], [0], [], []], "skip": np.arange(5) == 3, "check": False}
+    settings |= {"top_k": 1, "logprobs": 2, "logprobs_of": "unfiltered"}
+    result = backend.verify(drafts, target, one_hot(drafts, 3) if with_probs else None, **settings)
+
+    assert isinstance(result, tokendraw.Draw)
+    assert_equal(result.count, np.array([3, 2, 1, 0, 0]), "count")
+    real = np.arange(3) < result.count[:, None]
+    assert_equal(result.tokens, np.where(real, [0, 1, 2], -1))
+    assert_close(result.logprob, np.where(real, np.log([0.6, 0.7, 0.8]), 0))
+    assert_equal(result.support, np.where(real, 3, 0))
+    assert_close(result.entropy, np.where(real, [0.897946, 0.801819, 0.639032], 0))
+    assert_equal(result.top_ids, np.where(real[..., None], [[0, 1], [1, 2], [2, 0]], -1))
+    tops = np.log([[0.6, 0.3], [0.7, 0.2], [0.8, 0.1]])
+    assert_close(result.top_logprobs, np.where(real[..., None], tops, -INF))
+
+
+@pytest.mark.parametrize("kind", ["kept", "unfiltered", "raw"])
+@pytest.mark.parametrize("vocab", [30, 5000])
+def test_logprobs_are_plain_decodings(vocab, kind, backend):
+    target, text, draws = make_rows((4, vocab), "low-ids-first"), [0, 1], []
+    settings = {"seed": 5, "top_k": 9, "presence_penalty": 2, "logprobs": 12, "logprobs_of": kind}
+    for j, row in enumerate(target):
+        draws.append(reference.sample_logits(row, history=text, step=j, **settings))
+        text.append(int(draws[-1].tokens))
+    fields = {name: np.stack([getattr(draw, name) for draw in draws]) for name in FIELDS}
+    result = backend.verify(text[2:5], target, history=text[:2], **settings)
+    assert_same_draw(result, tokendraw.Draw(**fields))
+
+
+def test_logprobs_describe_the_target_and_not_the_residual(backend):
+    """Token 0 is accepted half the time. Token 1 then has all of the residual."""
+    target, probs = np.zeros((40, 2, 2), np.float32), one_hot([[0]] * 40, 2)
+    result = backend.verify([[0]] * 40, target, probs, seed=1, logprobs=0)
+    assert (set(result.count), result.top_ids.shape) == ({1, 2}, (40, 2, 0))
+    assert_close(result.logprob[:, 0], np.full(40, np.log(0.5)))
+    assert_equal(result.support[:, 0], np.full(40, 2))
+
+
+def test_a_raw_row_without_a_softmax(backend):
+    target, mask = np.float32([[0, NAN], [0, 0]]), np.array([True, False])
+    result = backend.verify([0], target, mask=mask, logprobs=1, logprobs_of="raw", check=True)
+    assert (result.tokens.tolist(), result.support.tolist()) == ([0, 0], [0, 2])
+    assert_close(result.logprob, [NAN, np.log(0.5)])
+
+
+@pytest.mark.parametrize("batch", [(), (0,), (2, 1, 2)])
+def test_shapes_of_the_logprobs(batch, backend):
+    operands = np.ones((*batch, 2), np.int32), certain(np.ones((*batch, 3)))
+    result = backend.verify(*operands, logprobs=4)
+    shapes = [getattr(result, name).shape for name in ("count", *FIELDS)]
+    each, listed = (*batch, 3), (*batch, 3, 4)
+    assert shapes == [batch, each, each, listed, listed, each, each]
+    assert type(backend.verify(*operands, logprobs_of="raw")) is tokendraw.Verified
+
+
 # Without draft_probs, the text is plain decoding's
 
 PROMPT, LENGTH, DRAFTS = [3, 1, 3], 24, 3
@@ -151,6 +310,17 @@ CHAINS = {
     "window": {"presence_penalty": 2, "penalty_window": 4, "bias": {2: 1.5}},
     "repeats": {"dry_multiplier": 2, "dry_allowed_length": 1, "no_repeat_ngram_size": 3},
     "research": {"typical_p": 0.9, "eta_cutoff": 1e-3, "xtc_probability": 0.5},
+    "lists": {
+        "banned": 4,
+        "banned_sequences": [[0, 0], [3, 0, 2]],
+        "exempt": 0,
+        "history_start": 5,
+        "no_repeat_ngram_size": 2,
+        "ngram_window": 6,
+        "stop_tokens": 1,
+        "min_tokens": LENGTH,
+        "prompt_length": 3,
+    },
 }
 
 
@@ -250,6 +420,27 @@ def test_race_on_the_target_has_noise_of_its_own(draft, backend):
     assert tokens.tolist() == [[np.argmin(each), -1] for each in times]
 
 
+@pytest.mark.parametrize(
+    "settings", [{}, {"top_k": 20}, {"count": 65}, {"vocab_offset": 9}], ids=str
+)
+@pytest.mark.parametrize(("vocab", "columns"), [(70, 1), (70, 69), (5000, 63), (5000, 4937)])
+def test_a_narrower_drafter_has_chance_0_in_the_other_columns(vocab, columns, settings, backend):
+    target = make_rows((12, 3, vocab), "low-ids-first")
+    probs = np.float32(softmax(target[:, :2] / 2))
+    drafts = np.random.default_rng(0).choice([0, 0, 1, columns], (12, 2))
+    drafts, noise = drafts + settings.get("vocab_offset", 0), {"seed": 1, "step": 0}
+    probs[..., columns:] = 0
+    expected = reference.verify(drafts, target, probs, **noise, **settings)
+    probs[..., columns:] = NAN
+    got = backend.verify(drafts, target, probs[..., :columns], **noise, **settings)
+    assert_same_verdict(got, expected)
+
+
+def test_tokens_that_a_narrower_drafter_lacks_are_drawn_and_accepted(backend):
+    result = backend.verify([[0], [5]], certain([[5, 4]] * 2), one_hot([[0], [1]], vocab=2))
+    assert result.tokens.tolist() == [[5, -1], [5, 4]]
+
+
 # Bad sequences, and advancing
 
 
@@ -344,6 +535,13 @@ CASES = {
     "flat": (5000, "flat", np.float16, {}),
     "edited": (5000, "peaked", np.float32, CHAINS["repeats"] | CHAINS["research"]),
     "short": (100, "peaked", np.float32, CHAINS["penalties"]),
+    "lists": (
+        5000,
+        "low-ids-first",
+        np.float32,
+        CHAINS["lists"] | {"min_tokens": 1, "logprobs": 3},
+    ),
+    "logprobs": (50_257, "peaked", np.float32, {"top_p": 0.9, "logprobs": 5, "logprobs_of": "raw"}),
 }
 
 
@@ -368,7 +566,7 @@ def test_matches_the_reference(case, with_probs, native):
 
 @pytest.mark.sanitize
 @pytest.mark.parametrize("with_probs", [False, True], ids=["matching", "rejection"])
-@pytest.mark.parametrize("case", ["short", "flat", "edited"])
+@pytest.mark.parametrize("case", ["short", "flat", "edited", "lists"])
 def test_routes_on_the_gpu(case, with_probs, cuda):
     problem(case, with_probs).check(cuda)
 
