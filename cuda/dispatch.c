@@ -2,6 +2,7 @@
 
 #include "core/plan/rules.h"
 #include "core/plan/settle.h"
+#include "core/plan/texts.h"
 
 /* These were tuned on an H200 and an H100, with the card of docs/speed.md. */
 #define TD_LEAST_THREADS 64
@@ -18,6 +19,7 @@
 #define TD_SMALL_K 100
 #define TD_WIDEST_BULK 4 /* warps for a row */
 
+TD_STATIC_ASSERT(sizeof(td_grid) <= 64, "it fits one line of the constant cache");
 TD_STATIC_ASSERT(sizeof(td_plan) / 16 <= UINT8_MAX, "the grid counts its vectors in a byte");
 TD_STATIC_ASSERT(sizeof(td_plan) + sizeof(td_grid) <= 4096, "they are a kernel's parameters");
 
@@ -44,6 +46,12 @@ static bool is_scattered(const td_plan *plan) {
     for (const td_row_setting *each = plan->per_row; each < plan->per_row + plan->row_settings;
          each++)
         regular &= is_aligned(plan, each->data, each->row_stride, 0, (td_type)each->type);
+    const td_sequences *stops = &plan->texts.stop_sequences;
+    if (plan->sequence_count > 1)
+        regular &= (plan->sequence_stride & (td_type_size(plan->banned_sequences.type) - 1)) == 0;
+    if (td_has_texts(plan) && stops->count)
+        regular &= is_aligned(plan, stops->ids.data, stops->ids.row_stride,
+                              (uint64_t)(stops->ids.item_stride | stops->stride), stops->ids.type);
     return !regular;
 }
 
@@ -57,12 +65,17 @@ static uint32_t groups_of(const td_plan *plan) {
     return td_count_groups(plan->vocab_offset, (uint32_t)plan->input.length);
 }
 
-static bool varies(const td_plan *plan, int setting) {
-    for (int i = 0; i < plan->row_settings; i++) {
-        if (plan->per_row[i].setting == setting)
-            return true;
-    }
-    return false;
+/* The flags that a kernel can look at before it opens a row, or NULL. */
+static const uint8_t *early_skip(const td_plan *plan) {
+    const td_row_setting *skip =
+        plan->features & TD_F(SKIP) ? td_per_row(plan, TD_SETTING_skip) : NULL;
+    const bool adjacent = skip && plan->rows[0] == plan->row_count &&
+                          (skip->row_stride[0] == 1 || plan->row_count == 1);
+    return adjacent ? (const uint8_t *)skip->data : NULL;
+}
+
+static bool may_read_early(const td_plan *plan) {
+    return !(plan->features & TD_F(SKIP)) || early_skip(plan);
 }
 
 /* Whether some row's summary may need masses. */
@@ -76,8 +89,9 @@ static bool may_weigh(const td_plan *plan) {
 /* `plain` streams before it has read a row's own settings. Masses that no row needs cost a split
  * row less than waiting to know. */
 static bool streams_blindly(const td_plan *plan, uint32_t crew) {
-    return plan->rows[0] == plan->row_count && !varies(plan, TD_SETTING_count) &&
-           (!may_weigh(plan) || (!varies(plan, TD_SETTING_temperature) &&
+    return plan->rows[0] == plan->row_count && may_read_early(plan) &&
+           !td_per_row(plan, TD_SETTING_count) &&
+           (!may_weigh(plan) || (!td_per_row(plan, TD_SETTING_temperature) &&
                                  (crew > 1 || !(plan->features & TD_F(ROW_SETTINGS)))));
 }
 
@@ -87,7 +101,7 @@ static uint32_t choose_shares(const td_device *device, const td_plan *plan) {
     const int64_t top = plan->top_ids.length > plan->list_size ? plan->top_ids.length : 0;
     const int64_t wanted = TD_MAX(plan->tokens.length / TD_SHARE_OF_DRAWS,
                                   (top + TD_SHARE_OF_TOP - 1) / TD_SHARE_OF_TOP);
-    if (plan->features & TD_F(IDS) && top)
+    if ((plan->features & TD_F(IDS) && top) || plan->features & TD_F(DISTINCT))
         return 1;
     return (uint32_t)TD_MAX(TD_MIN(wanted, device->multiprocessors / plan->row_count), 1);
 }
@@ -115,6 +129,8 @@ static uint32_t widest_crew(const td_device *device, const td_plan *plan) {
     if (plan->trial.forced & TD_FORCE_NO_CLUSTERS || plan->top_ids.length > plan->list_size)
         return 1;
     uint32_t crew = TD_WIDEST_CREW;
+    if (plan->features & TD_F(DISTINCT)) /* each team brings that many to the shortlist */
+        crew = TD_MAX(TD_MIN(crew, plan->list_size / (uint32_t)plan->tokens.length), 1);
     while (crew > 1 && !device->crews[crew])
         crew--;
     return crew;
@@ -226,7 +242,7 @@ static void choose_bulk(const td_device *device, td_launch *launch) {
     const bool pays = warps <= TD_WIDEST_BULK && bulk_pays(device, plan, warps);
     if (!(pays || forced & TD_FORCE_BULK) || forced & (TD_FORCE_NO_BULK | TD_FORCE_PAST_SERVE) ||
         32 * warps > TD_MOST_THREADS || launch->crew > 1 ||
-        !td_serves(TD_BULK_SERVES, plan->features) || plan->top_ids.length)
+        !td_serves(TD_BULK_SERVES, plan->features) || plan->top_ids.length || !may_read_early(plan))
         return;
     const uint32_t rows = warps > 1             ? 1
                           : plan->trial.threads ? TD_MIN(launch->threads, TD_MOST_THREADS / 2) / 32
@@ -249,10 +265,17 @@ void td_dispatch(const td_device *device, td_launch *launch) {
         td_verifies(plan) || (plan->shares > 1 && plan->advance == TD_ADVANCE_GOOD_ROWS);
     launch->settlers = settles ? plan->row_count / td_settled_together(plan) : 0;
     choose_bulk(device, launch);
+    if (td_only_stops(plan)) {
+        launch->crews = 0;
+        launch->settlers = plan->row_count;
+    }
     const size_t used = offsetof(td_plan, per_row) + plan->row_settings * sizeof(td_row_setting);
     launch->grid = (td_grid){
-        .data = packed && plan->rows[0] == plan->row_count ? plan->input.data : NULL,
+        .data = packed && plan->rows[0] == plan->row_count && may_read_early(plan)
+                    ? plan->input.data
+                    : NULL,
         .row_stride = plan->input.row_stride[0],
+        .skip = early_skip(plan),
         .count = (uint32_t)TD_MIN(plan->constants.count, plan->input.length),
         .slice_groups = plan->slice_groups,
         .max_at = (uint32_t)plan->layout.offset[TD_PIECE(max)],
@@ -265,6 +288,7 @@ void td_dispatch(const td_device *device, td_launch *launch) {
         .logits = plan->logits,
         .weighed = may_weigh(plan),
         .patches = (plan->features & TD_PATCHES) != 0,
+        .has_texts = td_has_texts(plan) && !td_verifies(plan),
         .times_early = !(plan->features & (TD_F(GREEDY) | TD_F(TOP_K))) &&
                        launch->threads < TD_MOST_THREADS &&
                        2 * (uint64_t)plan->row_count > 3 * device->multiprocessors,

@@ -23,7 +23,7 @@ typedef enum td_kernel {
 
 #define TD_PLAIN_SERVES                                                   \
     (TD_F(GREEDY) | TD_F(TOP_K) | TD_F(TOP_P) | TD_F(MIN_P) | TD_ORDERS | \
-     TD_F(TRANSFORMERS_TIES) | TD_F(ROW_SETTINGS) | TD_F(REFUSED))
+     TD_F(TRANSFORMERS_TIES) | TD_F(ROW_SETTINGS) | TD_F(REFUSED) | TD_F(SKIP))
 #define TD_BULK_SERVES (TD_PLAIN_SERVES | TD_F(KEEP_TIES) | TD_LOGPROBS | TD_F(DRAFTS))
 #define TD_SERVE_SERVES (TD_BULK_SERVES | TD_F(MIN_KEEP) | TD_PATCHES | TD_MASKS)
 #define TD_WARP_SLOTS 2048 /* that one warp can hold */
@@ -47,14 +47,18 @@ typedef struct td_device {
 
 /* What a kernel needs before it has read the plan. It fits one line of the constant cache. */
 typedef struct td_grid {
-    const char *data; /* of row 0; NULL unless rows are packed, and lie on one axis */
+    const char *data; /* of row 0; NULL unless rows are packed, lie on one axis, and can be read
+                         before they are open */
     int64_t row_stride;
+    const uint8_t
+        *skip; /* a flag for each row; NULL unless they are adjacent, and rows lie on one axis */
     char *far; /* layout.far_bytes for each block; NULL if that is 0 */
     uint32_t count, slice_groups;
     uint32_t max_at, mass_at; /* this and the next line are for `plain` alone */
     float mass_scale;
     uint8_t type, skew, kernel, plan_vectors;
     bool logits, weighed, patches, lets_next_start;
+    bool has_texts;   /* that take their tokens in this kernel */
     bool times_early; /* for `plain`: rows will race, and stream for longer than one warp times them
                        */
 } td_grid;
@@ -63,8 +67,9 @@ typedef struct td_launch {
     td_plan plan;
     td_grid grid;
     td_kernel kernel;
-    uint32_t crews, crew, threads; /* how many, the blocks of each, and the threads of each block */
-    uint32_t settlers;             /* the threads of the kernel that settles, if one follows */
+    uint32_t crews, crew,
+        threads;       /* how many, perhaps 0; the blocks of each, and the threads of each block */
+    uint32_t settlers; /* the warps of the kernel that settles, if one follows */
     bool starts_early, settles_early; /* the kernel, and that one */
     size_t workspace;
 } td_launch;

@@ -108,7 +108,9 @@ static td_status prepare(const td_call *call, bool to_run, td_launch *launch) {
     if (cudaGetDevice(&ordinal) || !describe(ordinal, &device))
         return TD_CUDA_FAILED;
     td_dispatch(&device, launch);
-    return !to_run || make_ready(ordinal, device, launch->kernel) ? TD_OK : TD_CUDA_FAILED;
+    return !to_run || !launch->crews || make_ready(ordinal, device, launch->kernel)
+               ? TD_OK
+               : TD_CUDA_FAILED;
 }
 
 static bool enqueue(const void *function, cudaLaunchConfig_t config, uint32_t crew, bool early,
@@ -132,13 +134,12 @@ static td_status run(const td_call *call, void *workspace, size_t bytes, cudaStr
     if (launch.workspace)
         launch.grid.far = (char *)workspace + (-(uintptr_t)workspace & (TD_FAR_ALIGNMENT - 1));
     void *arguments[] = {&launch.grid, plan};
-    bool enqueued =
-        enqueue(function_of(launch.kernel),
-                {launch.crews * launch.crew, launch.threads, plan->layout.near_bytes, stream},
-                launch.crew, launch.starts_early, arguments);
+    bool enqueued = !launch.crews || enqueue(function_of(launch.kernel),
+                                             {launch.crews * launch.crew, launch.threads,
+                                              plan->layout.near_bytes, stream},
+                                             launch.crew, launch.starts_early, arguments);
     if (enqueued && launch.settlers) {
-        const uint32_t blocks = (launch.settlers + TD_WARP - 1) / TD_WARP;
-        enqueued = enqueue(td_settle_kernel(), {blocks, TD_WARP, 0, stream}, 1,
+        enqueued = enqueue(td_settle_kernel(), {launch.settlers, TD_WARP, 0, stream}, 1,
                            launch.settles_early, arguments + 1);
     }
     return enqueued ? TD_OK : TD_CUDA_FAILED;

@@ -2,7 +2,7 @@
 
 #include "call/shapes.h"
 #include "core/base/items.h"
-#include "core/plan/extras.h"
+#include "core/base/portable.h"
 
 bool tdc_check_token_ids(tdc_frame *f, tdc_view *view) {
     if (td_is_integer(view->type))
@@ -29,6 +29,45 @@ static bool check_length(tdc_frame *f, const tdc_view *view, int64_t longest) {
 
 bool tdc_take_token_list(tdc_frame *f, tdc_view *view, td_array *slot) {
     return check_length(f, view, TD_MAX_ITEMS) && tdc_bind_lists(f, view, slot);
+}
+
+bool tdc_take_sequences(tdc_frame *f, tdc_view *view, td_sequences *slot) {
+    const bool empty = tdc_count_items(view) == 0;
+    if (view->ndim == 1 && empty)
+        return true;
+    const bool for_rows =
+        !f->input || view->ndim == f->outer + 2 || (view->ndim == 3 && f->outer == 0);
+    if (view->ndim < 2 || (view->ndim > 2 && !for_rows) || view->ndim == TDC_MAX_AXES)
+        return tdc_refuse(f, TDC_VALUE_ERROR,
+                          "%s has shape %s; pass sequences of ids, such as [[1, 2], [3]]: two axes "
+                          "for all rows, or every leading axis and two more",
+                          view->name, tdc_say_shape(view->ndim, view->shape).text);
+    const int across = view->ndim - 2;
+    const int64_t count = view->shape[across], stride = view->strides[across];
+    if (!check_length(f, view, TD_MAX_ITEMS))
+        return false;
+    if (count > TD_MAX_ITEMS)
+        return tdc_refuse(f, TDC_VALUE_ERROR, "%s has %lld sequences; pass at most 2**24 for a row",
+                          view->name, (long long)count);
+    if (!f->input)
+        return true;
+    bool fits = f->lead + 2 <= TDC_MAX_AXES;
+    for (int axis = 0; axis < across; axis++)
+        fits &= view->shape[axis] == 1 ||
+                (axis < f->outer && view->shape[axis] == f->input->shape[axis]);
+    if (!fits)
+        return tdc_refuse_shape(f, view,
+                                "two axes for all rows, or every leading axis and two more");
+    view->shape[across] = view->shape[across + 1];
+    view->strides[across] = view->strides[across + 1];
+    view->ndim--;
+    if (!tdc_bind_lists(f, view, &slot->ids))
+        return false;
+    view->shape[view->ndim] = count;
+    view->strides[view->ndim++] = count > 1 ? stride : 0;
+    slot->count = empty ? 0 : count;
+    slot->ids.length = empty ? 0 : slot->ids.length;
+    return true;
 }
 
 static bool check_bias_values(tdc_frame *f, const tdc_view *view) {
@@ -75,6 +114,8 @@ static bool check_drafts_shape(tdc_frame *f, const tdc_view *view, bool has_colu
     const int ndim = f->lead + has_columns;
     memcpy(shape, f->input->shape, (size_t)ndim * sizeof *shape);
     shape[f->outer]--;
+    if (has_columns && view->ndim == ndim && view->shape[f->lead] >= 1) /* a narrower drafter */
+        shape[f->lead] = TD_MIN(view->shape[f->lead], f->columns);
     if (view->ndim == ndim && memcmp(view->shape, shape, (size_t)ndim * sizeof *shape) == 0)
         return true;
     return tdc_refuse(f, TDC_VALUE_ERROR,
@@ -86,15 +127,15 @@ static bool check_drafts_shape(tdc_frame *f, const tdc_view *view, bool has_colu
 }
 
 bool tdc_take_drafts(tdc_frame *f, tdc_view *view) {
-    f->extras.verify = TD_BY_TOKEN;
-    return check_drafts_shape(f, view, false) && tdc_bind_lists(f, view, &f->extras.drafts);
+    return check_drafts_shape(f, view, false) && tdc_bind_lists(f, view, &f->call.drafts);
 }
 
 bool tdc_take_draft_probs(tdc_frame *f, tdc_view *view) {
-    f->extras.verify = TD_BY_CHANCE;
     if (!check_drafts_shape(f, view, true))
         return false;
     if (f->positions > 1)
-        tdc_bind(f, view, &f->extras.draft_probs);
+        tdc_bind(f, view, &f->call.draft_probs);
+    else
+        f->call.draft_probs.type = TD_FLOAT32; /* it has no items, but chooses the rule */
     return true;
 }

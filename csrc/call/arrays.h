@@ -18,6 +18,7 @@ bool tdc_check_floats(tdc_frame *f, const tdc_view *view);
     ((types) == TD_INTEGERS && ((group) == TD_IN_EDIT || (group) == TD_IN_FILTER))
 
 bool tdc_take_token_list(tdc_frame *f, tdc_view *view, td_array *slot);
+bool tdc_take_sequences(tdc_frame *f, tdc_view *view, td_sequences *slot);
 bool tdc_take_sparse_bias(tdc_frame *f, tdc_view *ids, tdc_view *values);
 bool tdc_take_dense_bias(tdc_frame *f, tdc_view *view);
 bool tdc_take_mask(tdc_frame *f, tdc_view *view);

@@ -5,7 +5,6 @@
 #include "call/settings.h"
 #include "core/base/items.h"
 #include "core/base/portable.h"
-#include "core/plan/extras.h"
 #include "core/plan/settings.h"
 
 static const char *way_out_of_value(const tdc_frame *f, double value) {
@@ -29,14 +28,15 @@ static int describe(char *text, const tdc_frame *f, const char *index, const td_
     const char *name = f->input->name, *comma = f->lead ? ", " : "";
     bool edited = f->call.bias.type || f->call.bias_ids.type || f->call.history.type;
     tdc_phrase value = tdc_say_number(fault->value);
-    if (fault->cause == TD_CAUSE_DRAFT && fault->where < 0)
-        return snprintf(text, CAUSE_BYTES,
-                        "draft_probs[%s, :] is all 0; pass what the draft was drawn from", index);
-    if (fault->cause == TD_CAUSE_DRAFT)
+    switch (fault->cause) {
+    case TD_CAUSE_DRAFT:
+        if (fault->where < 0)
+            return snprintf(text, CAUSE_BYTES,
+                            "draft_probs[%s, :] is all 0; pass what the draft was drawn from",
+                            index);
         return snprintf(text, CAUSE_BYTES,
                         "draft_probs[%s, %d] is %s; probabilities must be finite and not negative",
                         index, fault->where, value.text);
-    switch (fault->cause) {
     case TD_CAUSE_VALUE:
         return snprintf(text, CAUSE_BYTES, "%s[%s%s%d] is %s%s; %s", name, index, comma,
                         fault->where, value.text, edited ? " after the edits" : "",
@@ -89,13 +89,15 @@ bool tdc_check_ids(tdc_frame *f) {
     const tdc_view *ids = tdc_view_in(f, &f->call.ids);
     const tdc_view *counts = tdc_view_in(f, &f->call.count.rows);
     const int64_t limit = f->extras.torch.vocab_size ? f->extras.torch.vocab_size : TD_MAX_TOKENS;
-    if (!ids || ids->device != TDC_HOST || (counts && counts->device != TDC_HOST))
+    const tdc_view *skips = tdc_view_in(f, &f->call.skip.rows);
+    if (!ids || ids->device != TDC_HOST || (counts && counts->device != TDC_HOST) ||
+        (skips && skips->device != TDC_HOST) || f->call.skip.value)
         return true;
     for (int64_t row = 0; row < f->rows; row++) {
         if (f->hooks->may_go_on && !f->hooks->may_go_on())
             return false;
         const char *first = tdc_row_of(f, ids, row);
-        int64_t count = columns_in_use(f, counts, row);
+        int64_t count = skips && *tdc_row_of(f, skips, row) ? 0 : columns_in_use(f, counts, row);
         for (int64_t column = 0; column < count; column++) {
             int64_t id = td_load_integer(first + column * ids->strides[f->lead], ids->type);
             if (id < 0 || id >= limit)

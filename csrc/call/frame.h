@@ -14,7 +14,8 @@
 #include "core/plan/settings.h"
 
 /* Each has a slot of its own, but torch's noise, which stands in for the seed. */
-#define TDC_MAX_VIEWS (TD_SETTING_COUNT + TD_ARRAY_COUNT)
+#define TDC_MAX_VIEWS \
+    (TD_SETTING_COUNT + TD_ARRAY_COUNT + sizeof(td_completions) / sizeof(td_array))
 
 #define TDC_NO_AXIS (-1)
 
@@ -55,8 +56,10 @@ typedef struct tdc_frame {
 
     td_call call;
     td_extras extras;
+    td_completions completions; /* unset unless `extras` points to it */
 
-    /* One that has a slot has lead + 1 axes, and stride 0 wherever its size is 1. */
+    /* One that has a slot has lead + 1 axes, and stride 0 wherever its size is 1. Sequences have
+     * one more, which counts them. */
     tdc_view views[TDC_MAX_VIEWS];
     char message[1024]; /* of the error */
 } tdc_frame;

@@ -35,6 +35,8 @@ int64_t tdc_plan_parts(tdc_frame *f) {
         /* A lone item has stride 0, but may as well count as adjacent to its neighbours. */
         view->slot->item_stride =
             view->slot->length > 1 ? view->strides[f->lead] : td_type_size(view->type);
+        if (view->ndim > f->lead + 1)
+            ((td_sequences *)view->slot)->stride = view->strides[f->lead + 1];
         for (int i = 0; i < used; i++)
             view->slot->row_stride[i] = view->strides[innermost[i]];
     }

@@ -9,13 +9,12 @@ static tdc_result first_result(tdc_frame *f) {
 
 int tdc_list_results(tdc_frame *f, tdc_result results[TDC_MOST_RESULTS]) {
     td_call *call = &f->call;
-    results[0] = first_result(f);
-    if (f->purpose.verifies) {
-        results[1] = (tdc_result){"count", &f->extras.emitted, TD_INT64, TDC_NO_AXIS};
-        return 2;
-    }
+    int count = 0;
+    results[count++] = first_result(f);
+    if (f->purpose.verifies)
+        results[count++] = (tdc_result){"count", &call->emitted, TD_INT64, TDC_NO_AXIS};
     if (f->logprobs == TDC_NO_AXIS)
-        return 1;
+        return count;
     const tdc_result details[] = {
         {"logprob", &call->logprob, TD_FLOAT32, f->draws},
         {"top_ids", &call->top_ids, TD_INT64, f->logprobs},
@@ -23,13 +22,14 @@ int tdc_list_results(tdc_frame *f, tdc_result results[TDC_MOST_RESULTS]) {
         {"support", &call->support, TD_INT64, TDC_NO_AXIS},
         {"entropy", &call->entropy, TD_FLOAT32, TDC_NO_AXIS},
     };
-    _Static_assert(sizeof details < TDC_MOST_RESULTS * sizeof *details, "raise TDC_MOST_RESULTS");
-    memcpy(results + 1, details, sizeof details);
-    return 1 + sizeof details / sizeof *details;
+    _Static_assert(sizeof details / sizeof *details + 2 <= TDC_MOST_RESULTS,
+                   "raise TDC_MOST_RESULTS");
+    memcpy(results + count, details, sizeof details);
+    return count + (int)(sizeof details / sizeof *details);
 }
 
 static bool is_for_sequences(const tdc_frame *f, const tdc_result *result) {
-    return result->slot == &f->extras.emitted;
+    return result->slot == &f->call.emitted;
 }
 
 void tdc_shape_result(tdc_frame *f, const tdc_result *result, tdc_view *view) {

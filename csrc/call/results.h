@@ -4,7 +4,7 @@
 
 #include "call/frame.h"
 
-#define TDC_MOST_RESULTS 6
+#define TDC_MOST_RESULTS 7
 
 typedef struct tdc_result {
     const char *name;

@@ -22,6 +22,7 @@ const char *tdc_way_out(td_domain domain) {
     case TD_FROM_ONE: return "pass a whole number, 1 or more";
     case TD_WORD: return "pass a whole number from 0 to 2**32 - 1";
     case TD_COLUMNS: return "pass a whole number from 0 to the number of columns";
+    case TD_FLAG: return "pass True or False";
     case TD_NOT_NAN: return "pass a number";
     case TD_FINITE: return "pass a number that is finite in float32";
     case TD_POSITIVE: return "pass a number above 0 that is finite in float32";
@@ -30,12 +31,17 @@ const char *tdc_way_out(td_domain domain) {
 }
 
 bool tdc_suits(td_domain domain, td_type type) {
+    if (domain == TD_FLAG)
+        return type == TD_BOOL;
     return td_is_integer(type) || (td_is_float(type) && domain != TD_BITS);
 }
 
 bool tdc_check_type(tdc_frame *f, const tdc_view *view, td_domain domain) {
     return tdc_suits(domain, view->type) ||
-           tdc_refuse_type(f, view, domain == TD_BITS ? "integers" : "integers or floats");
+           tdc_refuse_type(f, view,
+                           domain == TD_FLAG   ? "bools"
+                           : domain == TD_BITS ? "integers"
+                                               : "integers or floats");
 }
 
 /* How many items lie before the first that is refused. Inlined, it is made for one type. */
@@ -105,7 +111,7 @@ bool tdc_take_advancing_step(tdc_frame *f, tdc_view *view) {
     return tdc_take_rows(f, TD_SETTING_step, view);
 }
 
-/* For the edits that read the history, and XTC. */
+/* For the settings that read the history, and XTC. */
 static bool switches_on(const tdc_setting *s, double value) {
     return s->when == TD_ON_ABOVE ? value > s->initial : value != s->initial;
 }
@@ -130,15 +136,28 @@ bool tdc_setting_is_on(tdc_frame *f, int setting) {
     return false;
 }
 
+static bool refuse_without_history(tdc_frame *f, const char *name) {
+    return tdc_refuse(f, TDC_VALUE_ERROR,
+                      "%s is on, but history is None; pass the tokens so far, or [] for none",
+                      name);
+}
+
 bool tdc_check_without_history(tdc_frame *f) {
-    if (!f->input || !(f->named & TD_HISTORY_EDITS))
+    if (f->call.banned_sequences.count)
+        return refuse_without_history(f, "banned_sequences");
+    if (!f->input || !(f->named & TD_NEED_HISTORY))
         return true;
     for (int setting = 0; setting < TD_SETTING_COUNT; setting++) {
         const tdc_setting *s = &tdc_settings[setting];
-        if (TD_FEATURE_BIT(s->feature) & TD_HISTORY_EDITS && tdc_setting_is_on(f, setting))
-            return tdc_refuse(
-                f, TDC_VALUE_ERROR,
-                "%s is on, but history is None; pass the tokens so far, or [] for none", s->name);
+        if (TD_FEATURE_BIT(s->feature) & TD_NEED_HISTORY && tdc_setting_is_on(f, setting))
+            return refuse_without_history(f, s->name);
     }
     return true;
+}
+
+bool tdc_check_without_prompt_length(tdc_frame *f) {
+    return !f->input || !tdc_setting_is_on(f, TD_SETTING_min_tokens) ||
+           tdc_refuse(f, TDC_VALUE_ERROR,
+                      "min_tokens is on, but prompt_length is None; pass where the prompt ends in "
+                      "history, or 0 if it has none");
 }

@@ -41,5 +41,6 @@ bool tdc_setting_is_on(tdc_frame *f, int setting);
 
 /* For a call that has no history: no edit that reads one may be on. */
 bool tdc_check_without_history(tdc_frame *f);
+bool tdc_check_without_prompt_length(tdc_frame *f);
 
 #endif

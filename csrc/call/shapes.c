@@ -4,7 +4,7 @@
 
 #include "core/base/portable.h"
 
-static bool refuse_shape(tdc_frame *f, const tdc_view *view, const char *wanted) {
+bool tdc_refuse_shape(tdc_frame *f, const tdc_view *view, const char *wanted) {
     return tdc_refuse(f, TDC_VALUE_ERROR, "%s has shape %s and %s %s; pass %s", view->name,
                       tdc_say_shape(view->ndim, view->shape).text, f->input->name,
                       tdc_say_shape(f->input->ndim, f->input->shape).text, wanted);
@@ -84,7 +84,7 @@ bool tdc_bind_per_row(tdc_frame *f, tdc_view *view, td_array *slot) {
     bool has_axes =
         view->ndim == f->outer || (view->ndim == f->outer + 1 && view->shape[f->outer] == 1);
     if (!has_axes || !axes_fit(f, view, 0, f->outer))
-        return refuse_shape(
+        return tdc_refuse_shape(
             f, view,
             f->outer < f->lead
                 ? "a scalar, or an array with the axes before the positions"
@@ -102,10 +102,10 @@ bool tdc_bind_lists(tdc_frame *f, tdc_view *view, td_array *slot) {
     const bool by_position = slot == &f->call.bitmask && view->ndim == f->lead + 1;
     const int axes = by_position ? f->lead : f->outer;
     if (view->ndim != axes + 1 || !axes_fit(f, view, 0, axes))
-        return refuse_shape(f, view,
-                            f->outer < f->lead
-                                ? "one axis for all sequences, or their axes and one more"
-                                : "one axis for all rows, or every leading axis and one more");
+        return tdc_refuse_shape(f, view,
+                                f->outer < f->lead
+                                    ? "one axis for all sequences, or their axes and one more"
+                                    : "one axis for all rows, or every leading axis and one more");
     (by_position ? tdc_bind : tdc_bind_outer)(f, view, slot);
     return true;
 }
@@ -118,7 +118,7 @@ bool tdc_bind_broadcast(tdc_frame *f, tdc_view *view, td_array *slot) {
     const int axes = by_position ? f->lead : f->outer, own = view->ndim - 1;
     const bool columns_fit = own < 0 || view->shape[own] == 1 || view->shape[own] == f->columns;
     if (own > axes || !columns_fit || !axes_fit(f, view, axes - own, own))
-        return refuse_shape(f, view, "an array that broadcasts to the input");
+        return tdc_refuse_shape(f, view, "an array that broadcasts to the input");
     if (!warn_of_other_axes(f, view, axes - own, own))
         return false;
     widen(view, axes + 1);

@@ -20,4 +20,7 @@ bool tdc_bind_broadcast(tdc_frame *f, tdc_view *view, td_array *slot);
 /* The shape must be the leading axes and then `length`, or they alone if that is TDC_NO_AXIS. */
 bool tdc_bind_exact(tdc_frame *f, tdc_view *view, td_array *slot, int64_t length);
 
+/* Names both shapes, and what is `wanted`. */
+bool tdc_refuse_shape(tdc_frame *f, const tdc_view *view, const char *wanted);
+
 #endif

@@ -1,21 +1,26 @@
-/* Patches that are built for just the groups that are read, from a sparse bias and penalties that
- * only lower. One walk chains each entry to the one before it in its group. Following a chain
- * builds that group's patches and makes its max sure, which until then is an upper bound. */
+/* Patches that are built for just the groups that are read, from a sparse bias, the lists, and
+ * penalties that only lower. One walk chains each entry to the one before it in its group.
+ * Following a chain builds that group's patches and makes its max sure, which until then is an
+ * upper bound. */
 #ifndef TD_CPU_CHAINS_H
 #define TD_CPU_CHAINS_H
 
+#include "core/edits/bans.h"
 #include "core/edits/history.h"
 #include "core/edits/logit.h"
 #include "core/edits/patches.h"
 #include "core/edits/read.h"
+#include "core/plan/rules.h"
 #include "core/row/span.h"
 #include "core/row/team.h"
 
-/* A link holds its token's place in the group, whether it occurs, and above these the number of the
- * next link, or 0. In place of link 0 stands the number of patches. The bias has the first links,
- * in reverse, so that a chain meets its entries in the order of the list. */
+/* A link holds its token's place in the group, what it marks there, and above these the number of
+ * the next link, or 0. In place of link 0 stands the number of patches. The bias has the first
+ * links, in reverse, so that a chain meets its entries in the order of the list. */
 #define TD_LINK_OCCURS TD_GROUP
-#define TD_LINK_SHIFT 7
+#define TD_LINK_EXEMPT (2 * TD_GROUP)
+#define TD_LINK_BAN (3 * TD_GROUP)
+#define TD_LINK_SHIFT 8
 
 /* Returns the number of the last link. */
 TD_INLINE uint32_t td_chain_window(const td_row *row, td_window window, td_type type, uint32_t n) {
@@ -37,6 +42,21 @@ TD_INLINE uint32_t td_chain_window(const td_row *row, td_window window, td_type 
         }
     }
     return n;
+}
+
+TD_NOINLINE void td_chain_lists(const td_row *row, const td_bans *bans, uint32_t n) {
+    const uint32_t exempt = TD_ON(row, EXEMPT) ? (uint32_t)row->plan->exempt.length : 0;
+    for (uint32_t i = 0; i < bans->count + exempt; i++) {
+        const bool ban = i < bans->count;
+        const uint32_t slot = td_slot_of_id(row, ban ? td_banned_at(row, bans, i)
+                                                     : td_id_at(&row->exempt, i - bans->count));
+        if (slot == TD_NO_SLOT)
+            continue;
+        uint32_t *head = &row->scratch.heads[slot / TD_GROUP];
+        row->scratch.links[++n] =
+            *head << TD_LINK_SHIFT | (ban ? TD_LINK_BAN : TD_LINK_EXEMPT) | slot % TD_GROUP;
+        *head = n;
+    }
 }
 
 /* A second bias in a group may add to the first, so a group that it could raise gets no bound.
@@ -74,7 +94,10 @@ TD_INLINE uint64_t td_follow_chain(const td_row *row, uint32_t g) {
         marks[j] = touched >> j & 1 ? marks[j] : 0;
         touched |= UINT64_C(1) << j;
         if (link > biased) {
-            td_mark_seen(&marks[j], links[link] & TD_LINK_OCCURS);
+            if (links[link] & TD_LINK_EXEMPT)
+                marks[j] |= links[link] & TD_LINK_OCCURS ? TD_LISTED_BAN : TD_LISTED_EXEMPT;
+            else
+                td_mark_seen(&marks[j], links[link] & TD_LINK_OCCURS);
             continue;
         }
         const td_view *values = &row->bias_values;
@@ -103,7 +126,8 @@ TD_NOINLINE const float *td_read_chained(const td_row *row, uint32_t g, float *b
 
 /* Makes sure the maxima that reach `floor`. Returns how many then still do. */
 TD_NOINLINE uint32_t td_follow_chains(const td_row *row, float floor) {
-    const bool only_lowered = td_serves(TD_F(PENALTIES) | TD_F(CHAINED) | TD_MASKS, row->edits);
+    const bool only_lowered =
+        td_serves(TD_F(PENALTIES) | TD_LIST_EDITS | TD_F(CHAINED) | TD_MASKS, row->edits);
     const uint32_t queued = td_queue(row, row->scratch.max, TD_MAX(floor, -FLT_MAX));
     uint32_t reaching = 0;
     TD_EACH_QUEUED (g, row, queued) {
@@ -119,7 +143,7 @@ TD_NOINLINE uint32_t td_follow_chains(const td_row *row, float floor) {
     return reaching;
 }
 
-TD_NOINLINE void td_make_chains(td_row *row, const td_window *windows) {
+TD_NOINLINE void td_make_chains(td_row *row, const td_window *windows, const td_bans *bans) {
     const size_t padded = ((size_t)row->groups + TD_SPAN - 1) / TD_SPAN * TD_SPAN;
     const td_type type = windows[0].ids.type;
     uint32_t n = (uint32_t)row->plan->bias_ids.length;
@@ -133,7 +157,9 @@ TD_NOINLINE void td_make_chains(td_row *row, const td_window *windows) {
     n = type == TD_INT64   ? td_chain_window(row, windows[0], TD_INT64, n)
         : type == TD_INT32 ? td_chain_window(row, windows[0], TD_INT32, n)
                            : td_chain_window(row, windows[0], type, n);
-    td_chain_window(row, windows[1], windows[1].ids.type, n);
+    n = td_chain_window(row, windows[1], windows[1].ids.type, n);
+    if (td_has(row, TD_LIST_EDITS))
+        td_chain_lists(row, bans, n);
     td_end_patches(row);
     row->edits |= TD_F(CHAINED);
     if (unbounded)
@@ -152,9 +178,9 @@ TD_INLINE td_bits td_chained_groups(const td_row *row, uint32_t start) {
  * top-k's, a race and top-p's test of its winner need only the row's own. */
 TD_INLINE int64_t td_sure_groups_needed(const td_row *row) {
     const td_features racing = TD_F(TOP_P) | TD_F(MIN_P) | TD_F(MIN_P_FIRST) |
-                               TD_F(TEMPERATURE_LAST) | TD_TIE_RULES | TD_F(PENALTIES) | TD_MASKS |
-                               TD_F(SPARSE_BIAS) | TD_F(DENSE_BIAS) | TD_F(RAW_LOGPROBS) |
-                               TD_F(DRAFTS) | TD_SOURCES;
+                               TD_F(TEMPERATURE_LAST) | TD_TIE_RULES | TD_F(PENALTIES) |
+                               TD_LIST_EDITS | TD_MASKS | TD_F(SPARSE_BIAS) | TD_F(DENSE_BIAS) |
+                               TD_F(RAW_LOGPROBS) | TD_DRAFTED | TD_SOURCES;
     const td_features listing = racing | TD_F(GREEDY) | TD_F(TOP_K) | TD_F(MIN_KEEP) |
                                 TD_F(TYPICAL) | TD_F(EPSILON) | TD_F(ETA) | TD_F(XTC) |
                                 (TD_OUTCOMES & ~TD_F(UNFILTERED_LOGPROBS));
@@ -174,18 +200,23 @@ TD_INLINE float td_floor_of_groups(td_row *row, uint32_t k) {
 /* For a row that is summarised. False, with nothing done, if chains do not serve it. */
 TD_INLINE bool td_patch_by_chains(td_row *row) {
     const int64_t k = td_sure_groups_needed(row), biased = row->plan->bias_ids.length;
+    const int64_t listed = td_most_bans(row->plan) + row->plan->exempt.length;
     if (k == 0 || k > TD_MAX(TD_PARTITIONS / 2, row->groups / 4) || row->groups < TD_PARTITIONS ||
         !td_penalties_lower(&row->settings) ||
-        (row->plan->remembered + biased) >> (32 - TD_LINK_SHIFT))
+        (row->plan->remembered + biased + listed) >> (32 - TD_LINK_SHIFT))
         return false;
     /* Top-p's test may read the whole row, which so long a bias would all have chained. */
     if (biased > row->groups && TD_ON(row, TOP_P) && !TD_ON(row, TOP_K))
         return false;
     td_window windows[2];
     td_penalty_windows(row, windows);
-    if (!biased && windows[0].start == windows[0].end && windows[1].start == windows[1].end)
+    td_bans bans = {0};
+    if (td_has(row, TD_LIST_EDITS))
+        bans = td_find_bans(row);
+    if (!biased && !bans.count && windows[0].start == windows[0].end &&
+        windows[1].start == windows[1].end)
         return false;
-    td_make_chains(row, windows);
+    td_make_chains(row, windows, &bans);
     /* Each try sees the maxima that the last one lowered. */
     for (int tries = 0;; tries++) {
         const float floor = tries < 4 ? td_floor_of_groups(row, (uint32_t)k) : -INFINITY;

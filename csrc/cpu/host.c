@@ -3,6 +3,7 @@
 
 #include "core/base/float_mode.h"
 #include "core/plan/settle.h"
+#include "core/plan/texts.h"
 #include "cpu/isa.h"
 
 #define TD_CACHE_LINE 64
@@ -17,11 +18,6 @@ typedef struct host_job {
     _Atomic uint64_t next_row;
     atomic_bool bad;
 } host_job;
-
-/* The rows that share one step: the positions of a sequence, or one row. */
-static uint32_t rows_a_step(const td_plan *plan) {
-    return td_verifies(plan) ? plan->rows[0] : 1;
-}
 
 static td_status prepare(const td_call *call, host_job *job, size_t *bytes) {
     *bytes = 0;
@@ -69,7 +65,7 @@ static bool run_in_parallel(const td_call *call, host_job *job, td_float_mode *c
     int64_t rows =
         TD_MIN(TD_VALUES_A_TURN / call->input.length, job->plan.row_count / job->workers / 8);
     /* Whole sequences, so that a worker can skip the positions that are not reached. */
-    const uint32_t unit = rows_a_step(&job->plan);
+    const uint32_t unit = td_settled_together(&job->plan);
     job->rows_a_turn = (uint32_t)TD_MAX(rows / unit, 1) * unit;
     atomic_init(&job->next_row, 0);
     atomic_init(&job->bad, false);
@@ -79,21 +75,32 @@ static bool run_in_parallel(const td_call *call, host_job *job, td_float_mode *c
     return !atomic_load(&job->bad);
 }
 
-static bool settle_sequences(const td_plan *plan) {
+static bool settle_sequences(const td_plan *plan, bool appends) {
     bool good = true;
     for (uint32_t number = 0; number < plan->row_count; number += plan->rows[0])
-        good &= td_settle_sequence(plan, number);
+        good &= td_settle_sequence(plan, number, appends);
     if (!good && plan->any_bad)
         __atomic_store_n(plan->any_bad, 1, __ATOMIC_RELAXED);
     return good;
 }
 
-static void advance_all(const td_plan *plan) {
-    for (uint32_t number = 0; number < plan->row_count; number += rows_a_step(plan)) {
-        uint32_t index[TD_ROW_AXES];
-        td_row_index(plan, number, index);
-        td_advance_step(plan, index);
+/* After all rows have run. False if a bad one counts. */
+static bool settle(const td_call *call, const td_plan *plan, bool good) {
+    const bool has_texts = td_has_texts(plan);
+    const bool all_or_none = has_texts && call->extras->completions->all_or_none;
+    if (td_verifies(plan)) {
+        good = settle_sequences(plan, has_texts && !all_or_none);
+        if (good && all_or_none)
+            settle_sequences(plan, true);
+    } else if (has_texts && (good || !all_or_none)) {
+        for (uint32_t number = 0; number < plan->row_count; number++)
+            td_settle_text(plan, number);
     }
+    if (good && call->advance == TD_ADVANCE_ALL_OR_NONE) {
+        for (uint32_t number = 0; number < plan->row_count; number += td_settled_together(plan))
+            td_advance_if_drawn(plan, number);
+    }
+    return good;
 }
 
 static td_status run(const td_call *call, void *workspace, size_t bytes, td_float_mode *callers) {
@@ -102,6 +109,11 @@ static td_status run(const td_call *call, void *workspace, size_t bytes, td_floa
     td_status status = prepare(call, &job, &needed);
     if (status != TD_OK || job.plan.row_count == 0)
         return status;
+    if (td_only_stops(&job.plan)) {
+        for (uint32_t number = 0; number < job.plan.row_count; number++)
+            td_stop_if_marked(&job.plan, number);
+        return TD_OK;
+    }
     if (!workspace || bytes < needed)
         return TD_SMALL_WORKSPACE;
     job.workspace = (char *)workspace + (-(uintptr_t)workspace & (TD_CACHE_LINE - 1));
@@ -109,11 +121,7 @@ static td_status run(const td_call *call, void *workspace, size_t bytes, td_floa
                                 : job.run(&job.plan, job.workspace, 0, job.plan.row_count);
     if (TD_MUST_STOP(&job.plan))
         return TD_BAD_ROW;
-    if (td_verifies(&job.plan))
-        good = settle_sequences(&job.plan);
-    if (good && call->advance == TD_ADVANCE_ALL_OR_NONE)
-        advance_all(&job.plan);
-    return good ? TD_OK : TD_BAD_ROW;
+    return settle(call, &job.plan, good) ? TD_OK : TD_BAD_ROW;
 }
 
 td_status td_host_run(const td_call *call, void *workspace, size_t bytes) {

@@ -17,7 +17,7 @@
 
 #define TD_TIMETABLE_SERVES                                                         \
     (TD_F(GREEDY) | TD_FILTERS | TD_ORDERS | TD_TIE_RULES | TD_PATCHES | TD_MASKS | \
-     TD_F(DENSE_BIAS) | TD_F(IDS) | TD_LOGPROBS | TD_F(MANY_DRAWS) | TD_F(DRAFTS) | TD_SOURCES)
+     TD_F(DENSE_BIAS) | TD_F(IDS) | TD_LOGPROBS | TD_F(MANY_DRAWS) | TD_DRAFTED | TD_SOURCES)
 
 /* The first words of the outputs of groups 0 to `timed` - 1. It grows as it is asked for more. */
 typedef struct td_timetable {

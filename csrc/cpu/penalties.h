@@ -11,8 +11,8 @@
 /* Where patches only lower and there are no masses, a group needs mending only if its max is
  * touched. */
 TD_INLINE bool td_can_mend_lazily(const td_row *row) {
-    return td_has_only(row, TD_AS_GIVEN | TD_HISTORY_EDITS | TD_MASKS) && !row->weighed &&
-           td_penalties_lower(&row->settings);
+    return td_has_only(row, TD_AS_GIVEN | TD_HISTORY_EDITS | TD_LIST_EDITS | TD_MASKS) &&
+           !row->weighed && td_penalties_lower(&row->settings);
 }
 
 TD_INLINE void td_mend_summary(td_row *row, bool lazily) {
@@ -33,6 +33,10 @@ TD_NOINLINE void td_patch_row(td_row *row) {
         td_note_route(row, TD_ROUTE_best_patched);
     else if (td_build_patches(row, lazily))
         td_mend_summary(row, lazily);
+}
+
+TD_INLINE void td_patch_again(td_row *row) {
+    td_build_patches(row, false);
 }
 
 #endif

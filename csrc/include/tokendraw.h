@@ -16,6 +16,7 @@ extern "C" {
 #define TD_ROW_AXES 3
 #define TD_MAX_TOKENS (INT64_C(1) << 31) /* token ids lie below this, and so does the row count */
 #define TD_MAX_ITEMS (INT64_C(1) << 24)  /* draws, logprobs and history entries of one row */
+#define TD_MAX_DISTINCT 1024             /* draws without replacement */
 #define TD_DEFAULT_LANE (-1)             /* 0 with a seed for each row, else the row's number */
 #define TD_ALL INT64_MAX                 /* for count and history_length: the whole row */
 
@@ -83,6 +84,12 @@ typedef struct td_real {
     td_array rows;
 } td_real;
 
+/* `count` sequences of ids for each row, `stride` bytes apart. `ids` describes the first. */
+typedef struct td_sequences {
+    td_array ids; /* integers, negative for padding */
+    int64_t count, stride;
+} td_sequences;
+
 typedef enum td_cause {
     TD_CAUSE_NONE,
     TD_CAUSE_VALUE,     /* column `where` holds `value` after the edits: NaN, +inf or negative */
@@ -90,7 +97,9 @@ typedef enum td_cause {
     TD_CAUSE_ID,        /* column `where` of `ids` holds `value`, which is no token id */
     TD_CAUSE_SETTING,   /* the setting at byte `where` of td_call holds the refused `value` */
     TD_CAUSE_LAST_STEP, /* the step, `value`, cannot advance */
-    TD_CAUSE_PRIVATE    /* never with `extras` NULL; later versions may add causes after it */
+    TD_CAUSE_PRIVATE,   /* never with `extras` NULL */
+    TD_CAUSE_DRAFT /* column `where` of draft_probs holds `value`; or it is -1, and all are 0 */
+    /* Later versions may add causes. */
 } td_cause;
 
 typedef struct td_fault {
@@ -165,6 +174,20 @@ typedef struct td_call {
     td_array dry_breakers; /* integers: token ids, negative for padding */
 
     td_real top_h; /* a research filter */
+
+    /* Token lists, and the settings that go with them */
+    td_array banned, exempt, stop_tokens; /* integers: token ids, negative for padding */
+    td_sequences banned_sequences;
+    td_integer history_start, ngram_window, min_tokens;
+
+    td_integer skip;  /* 1, or a TD_BOOL for each row */
+    int32_t distinct; /* 1: the draws are without replacement, and at most TD_MAX_DISTINCT */
+
+    /* A call with `emitted` verifies drafts. Row axis 0 then runs over the positions of a sequence,
+     * and each gets one token. Settings, lists, `drafts` and `emitted` have stride 0 along it. */
+    td_array drafts;      /* integers, one fewer than the positions */
+    td_array draft_probs; /* floats, at most one for each column; not read at the last position */
+    td_array emitted;     /* TD_INT64, one item: how many of the sequence's tokens are real */
 } td_call;
 
 /* Fills the first `size` bytes of a call with the defaults: one row, one worker, every filter and

@@ -36,7 +36,7 @@ bool tdpy_convert_input(request *r) {
     return !r->input || make_floats(r, r->input);
 }
 
-static tdc_view *add_token_ids(request *r, const char *name, PyObject *object) {
+tdc_view *tdpy_add_token_ids(request *r, const char *name, PyObject *object) {
     PyObject *array = tdpy_is_direct(object) ? Py_NewRef(object) : tdpy_array_of_ids(object);
     if (!array && !PyErr_Occurred())
         array = tdpy_call_helper(HELPER_CONVERT, "token_lists", "(sO)", name, object);
@@ -45,25 +45,47 @@ static tdc_view *add_token_ids(request *r, const char *name, PyObject *object) {
 }
 
 static bool read_token_list(request *r, keyword key, td_array *slot) {
-    tdc_view *view = add_token_ids(r, tdpy_keyword_name(key), r->given[key]);
+    const bool may_be_one = key != KEY_history && key != KEY_dry_breakers;
+    PyObject *object = r->given[key];
+    PyObject *list =
+        may_be_one && PyLong_CheckExact(object) ? Py_BuildValue("[O]", object) : Py_NewRef(object);
+    tdc_view *view = list ? tdpy_add_token_ids(r, tdpy_keyword_name(key), list) : NULL;
+    Py_XDECREF(list);
+    if (view && may_be_one && view->ndim == 0)
+        view->shape[view->ndim++] = 1;
     return view && tdc_take_token_list(&r->frame, view, slot);
 }
 
+bool tdpy_read_sequences(request *r, const char *name, PyObject *object, td_sequences *slot) {
+    PyObject *array = tdpy_is_direct(object) ? Py_NewRef(object) : tdpy_array_of_ids(object);
+    if (!array && !PyErr_Occurred())
+        array = tdpy_call_helper(HELPER_CONVERT, "sequences", "(sO)", name, object);
+    tdc_view *view = tdpy_add_converted(r, name, array);
+    return view && tdc_check_token_ids(&r->frame, view) &&
+           tdc_take_sequences(&r->frame, view, slot);
+}
+
 static bool read_token_lists(request *r) {
-#define X(name, owner, types, lengths, group, ...)                         \
-    if (TDC_IS_TOKEN_LIST(types, TD_IN_##group) && r->given[KEY_##name] && \
-        !read_token_list(r, KEY_##name, &r->frame.owner.name))             \
+    td_call *call = &r->frame.call;
+#define X(name, types, lengths, group, ...)                                               \
+    if (TDC_IS_TOKEN_LIST(types, TD_IN_##group) && KEY_##name != KEY_banned_sequences &&  \
+        r->given[KEY_##name] && !read_token_list(r, KEY_##name, TD_ARRAY_OF(call, name))) \
         return false;
     TD_ARRAYS(X)
 #undef X
-    return r->given[KEY_history] || tdc_check_without_history(&r->frame);
+    PyObject *sequences = r->given[KEY_banned_sequences];
+    return (!sequences ||
+            tdpy_read_sequences(r, "banned_sequences", sequences, &call->banned_sequences)) &&
+           (r->given[KEY_history] || tdc_check_without_history(&r->frame)) &&
+           (r->given[KEY_prompt_length] || !r->given[KEY_min_tokens] ||
+            tdc_check_without_prompt_length(&r->frame));
 }
 
 static bool read_sparse_bias(request *r, PyObject *pair) {
     if (PyTuple_Size(pair) != 2)
         return tdpy_fail(PyExc_ValueError, "bias is a tuple of %zd; pass (ids, values)",
                          PyTuple_Size(pair));
-    tdc_view *ids = add_token_ids(r, "bias ids", PyTuple_GetItem(pair, 0));
+    tdc_view *ids = tdpy_add_token_ids(r, "bias ids", PyTuple_GetItem(pair, 0));
     operand *values =
         ids ? tdpy_add_operand(r, "bias values", PyTuple_GetItem(pair, 1), false) : NULL;
     return values && tdc_take_sparse_bias(&r->frame, ids, values->view);
@@ -103,7 +125,7 @@ static bool read_bitmask(request *r, PyObject *object) {
 }
 
 static bool read_ids(request *r, PyObject *object) {
-    tdc_view *view = add_token_ids(r, "ids", object);
+    tdc_view *view = tdpy_add_token_ids(r, "ids", object);
     return view && tdc_take_ids(&r->frame, view);
 }
 
@@ -127,7 +149,7 @@ bool tdpy_read_drafts(request *r) {
         return true;
     if (!r->given[KEY_draft_tokens])
         return tdpy_fail(PyExc_TypeError, "verify() needs draft_tokens, of shape (..., d)");
-    tdc_view *view = add_token_ids(r, "draft_tokens", r->given[KEY_draft_tokens]);
+    tdc_view *view = tdpy_add_token_ids(r, "draft_tokens", r->given[KEY_draft_tokens]);
     return view && tdc_take_drafts(&r->frame, view) &&
            if_given(r, KEY_draft_probs, read_draft_probs);
 }

@@ -14,4 +14,9 @@ bool tdpy_read_arrays(request *r);
 
 bool tdpy_read_drafts(request *r);
 
+/* A new operand from an array or from lists, which has no slot yet. */
+tdc_view *tdpy_add_token_ids(request *r, const char *name, PyObject *object);
+
+bool tdpy_read_sequences(request *r, const char *name, PyObject *object, td_sequences *slot);
+
 #endif

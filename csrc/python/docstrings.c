@@ -12,6 +12,11 @@ static const char *const help[KEY_COUNT] = {
     [KEY_bias] = "Added first: {id: value}, a list of those, (ids, values), or a dense array.",
     [KEY_mask] = "Bools that broadcast to the input; True allows.",
     [KEY_bitmask] = "32-bit words by token id, as xgrammar and llguidance fill them.",
+    [KEY_banned] = "Token ids that cannot be drawn, in any form that history may have.",
+    [KEY_banned_sequences] = "Sequences of ids that the history must not come to end with.",
+    [KEY_stop_tokens] = "The tokens that end a text. Only min_tokens and verify act on them.",
+    [KEY_min_tokens] = "Bans stop_tokens until this many tokens follow prompt_length.",
+    [KEY_exempt] = "Token ids that penalties, DRY, the n-gram ban and XTC leave alone.",
     [KEY_top_k] = "Keeps the k best tokens; 0 is off.",
     [KEY_top_p] = "Keeps the fewest best tokens whose share reaches p; 1 is off.",
     [KEY_min_p] = "Keeps the tokens with at least this fraction of the best one's chance.",
@@ -27,10 +32,12 @@ static const char *const help[KEY_COUNT] = {
     [KEY_lane] = "Tells apart rows that share a seed; by default, their index.",
     [KEY_advance] = "Adds 1 in place to step, an array with an entry for each row.",
     [KEY_n] = "Makes this many independent draws from each row, on a new last axis.",
+    [KEY_replace] = "False makes the n draws differ, and gives them best first.",
     [KEY_logprobs] = "Returns a Draw, with logprobs and this many of the best tokens.",
     [KEY_logprobs_of] = "The distribution that they describe: 'kept', 'unfiltered' or 'raw'.",
     [KEY_force_drawn] = "Lists the drawn token last, if it is not among the best.",
     [KEY_out] = "An array to write the result into.",
+    [KEY_skip] = "A bool for each row. Such a row is not read, and is never bad.",
     [KEY_stream] = "A CUDA stream, or its handle, in place of the current one.",
     [KEY_check] = ("Whether a bad row (NaN, +inf, no candidate) raises ValueError. By default\n"
                    "        it does on the host; on a GPU, where that would synchronise, a later "
@@ -74,10 +81,13 @@ static const char verify_doc[] =
     "        rule. Without it a draft must equal the plain draw, so the text is plain decoding's.\n"
     "    seed, step: As for sample_logits, for each sequence. Position j uses step + j.\n"
     "    advance: Adds the count in place to step.\n"
-    "    **settings: Those of sample_logits, for each sequence, but for n, logprobs and out. A\n"
+    "    **settings: Those of sample_logits, for each sequence, but for n, replace, force_drawn "
+    "and\n"
+    "        out. A sequence ends with the first of its stop_tokens. A\n"
     "        mask, bitmask or dense bias with target_logits' axes is for each position.\n\n"
     "Returns:\n"
-    "    Verified(tokens, count): the accepted drafts, one more token, then -1; and how many.\n\n"
+    "    Verified(tokens, count): the accepted drafts, one more token, then -1; and how many.\n"
+    "    With logprobs, a Draw for each position, which also has the count.\n\n"
     ">>> verify([1, 1], [[0.0, 1.0], [1.0, 0.0], [0.0, 1.0]], temperature=0).tokens.tolist()\n"
     "[1, 0, -1]";
 

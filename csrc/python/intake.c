@@ -1,6 +1,7 @@
 #include "python/intake.h"
 
 #include "python/cupy.h"
+#include "python/pins.h"
 #include "python/tensors.h"
 
 static bool set_ndim(tdc_view *view, Py_ssize_t ndim) {
@@ -250,7 +251,8 @@ static bool read_described(operand *op, void *stream) {
 }
 
 bool tdpy_is_direct(PyObject *object) {
-    return PyArray_Check(object) || tdpy_is_cupy(object) || exchange_of(object);
+    return PyArray_Check(object) || tdpy_is_pin(object) || tdpy_is_cupy(object) ||
+           exchange_of(object);
 }
 
 bool tdpy_may_be_written(PyObject *object) {
@@ -291,6 +293,8 @@ bool tdpy_operand_read(operand *op, PyObject *object, void *stream) {
         op->object = Py_NewRef(object);
         return read_admitted(op, stream);
     }
+    if (tdpy_is_pin(object))
+        return tdpy_read_pin(op, object);
     if (read_plain_tensor(op, object) || (tdpy_is_cupy(object) && tdpy_read_cupy(op, object)))
         return true;
     PyErr_Clear();

@@ -13,13 +13,16 @@ typedef struct keyword_facts {
 
 #define SETTING(name, kind, domain, initial, group, when, feature) \
     FACTS(#name, #group, group, TD_FEATURE_##feature, #kind,       \
-          (group) == NOISE || (initial) >= TD_ALL ? "None" : #initial, #when)
+          (group) == NOISE || (initial) >= TD_ALL ? "None"         \
+          : (domain) == TD_FLAG                   ? "False"        \
+                                                  : #initial,                        \
+          #when)
 
 /* A caller gives these as `bias` and `draft_tokens`. */
 #define GOES_BY_ANOTHER_NAME(key) \
     ((key) == KEY_bias_ids || (key) == KEY_bias_values || (key) == KEY_drafts)
 
-#define ARRAY(name, owner, types, lengths, group, feature)                                     \
+#define ARRAY(name, types, lengths, group, feature)                                            \
     FACTS(#name, #group, GOES_BY_ANOTHER_NAME(KEY_##name) ? 0 : (group), TD_FEATURE_##feature, \
           "array", KEY_##name == KEY_dry_breakers ? "()" : "None",                             \
           TD_FEATURE_##feature == TD_FEATURE_NONE ? "NEVER" : "PRESENT")
@@ -90,13 +93,19 @@ tdc_phrase tdpy_say_default(keyword key) {
 static bool refuse_keyword(const signature *function, PyObject *name, keyword key) {
     const char *hint = "";
     if (key != KEY_COUNT && function->groups & VERIFY && keywords[key].group & (SAMPLE | OUT))
-        hint = "; it returns tokens and their count alone";
+        hint = "; it makes one draw for each position";
     else if (key != KEY_COUNT && !(function->groups & EDIT) &&
              (keywords[key].group == EDIT || key == KEY_logits))
         hint = function->groups & DRAW ? "; it is for logits, so call sample_logits"
                                        : "; it is for logits, so call filter_logits";
     return tdpy_fail(PyExc_TypeError, "%s() got an unexpected keyword argument %R%s",
                      function->name, name, hint);
+}
+
+static bool takes(const signature *function, keyword key) {
+    return key != KEY_COUNT &&
+           (key == function->input || keywords[key].group & (function->groups | ANY) ||
+            (function->groups & VERIFY && (key == KEY_logprobs || key == KEY_logprobs_of)));
 }
 
 bool tdpy_sort_arguments(const signature *function, PyObject *const *args, Py_ssize_t positional,
@@ -111,14 +120,24 @@ bool tdpy_sort_arguments(const signature *function, PyObject *const *args, Py_ss
     for (Py_ssize_t i = 0; i < total; i++) {
         PyObject *name = i < positional ? NULL : PyTuple_GetItem(names, i - positional);
         keyword key = name ? find_keyword(name) : function->positional[i];
-        if (key == KEY_COUNT ||
-            (key != function->input && !(keywords[key].group & (function->groups | ANY))))
+        if (!takes(function, key))
             return refuse_keyword(function, name, key);
         if (seen[key])
             return tdpy_fail(PyExc_TypeError, "%s() got multiple values for argument %R",
                              function->name, name);
         seen[key] = true;
         given[key] = args[i] == Py_None ? NULL : args[i];
+    }
+    return true;
+}
+
+bool tdpy_sort_dict(const signature *function, PyObject *dict, PyObject *given[KEY_COUNT]) {
+    PyObject *name, *value;
+    for (Py_ssize_t at = 0; PyDict_Next(dict, &at, &name, &value);) {
+        const keyword key = PyUnicode_Check(name) ? find_keyword(name) : KEY_COUNT;
+        if (!takes(function, key) || key == function->input || keywords[key].group == VERIFY)
+            return refuse_keyword(function, name, key);
+        given[key] = value == Py_None ? NULL : value;
     }
     return true;
 }
@@ -131,7 +150,7 @@ PyObject *tdpy_list_keywords(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(un
             tdpy_append(&list, Py_BuildValue("(sssssN)", k->name, k->group_name, k->kind,
                                              tdpy_say_default(key).text, k->when,
                                              PyBool_FromLong(!!(TD_FEATURE_BIT(k->feature) &
-                                                                TD_HISTORY_EDITS))));
+                                                                TD_NEED_HISTORY))));
     }
     return list;
 }

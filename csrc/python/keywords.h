@@ -30,6 +30,7 @@ enum {
     X(vocab_offset, COLUMNS, "0")    \
     X(advance, DRAW, "False")        \
     X(n, SAMPLE, "None")             \
+    X(replace, SAMPLE, "True")       \
     X(logprobs, SAMPLE, "None")      \
     X(logprobs_of, SAMPLE, "'kept'") \
     X(force_drawn, SAMPLE, "False")  \
@@ -67,6 +68,9 @@ tdc_phrase tdpy_say_default(keyword key);
 /* Fills `given` with borrowed references. An argument that is left out or None becomes NULL. */
 bool tdpy_sort_arguments(const signature *function, PyObject *const *args, Py_ssize_t positional,
                          PyObject *names, PyObject *given[KEY_COUNT]);
+
+/* The same from a dict, or None, over what `given` has. */
+bool tdpy_sort_dict(const signature *function, PyObject *dict, PyObject *given[KEY_COUNT]);
 
 /* For tokendraw._keywords, which names the fields. */
 PyObject *tdpy_list_keywords(PyObject *module, PyObject *unused);

@@ -5,6 +5,7 @@
 #include "core/base/float_mode.h"
 #include "python/device_memory.h"
 #include "python/docstrings.h"
+#include "python/pins.h"
 #include "python/serve.h"
 
 /* The public functions. Reading their arguments rounds numbers, so it needs the default mode. */
@@ -35,6 +36,20 @@
 PUBLIC_FUNCTIONS(X)
 #undef X
 ENTRY(check_settings, tdpy_check_only, "Sampler", EDIT | DRAWS, KEY_logits, 0, {KEY_logits})
+
+static PyObject *complete(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t positional,
+                          PyObject *names) {
+    static const signature methods[] = {
+        {.name = "draw", .groups = EDIT | DRAW | SAMPLE, .input = KEY_logits},
+        {.name = "propose", .groups = EDIT | DRAW | SAMPLE, .input = KEY_logits},
+        {.name = "verify", .groups = EDIT | DRAW | SAMPLE | VERIFY, .input = KEY_target_logits},
+        {.name = "stop", .groups = EDIT | DRAW | SAMPLE, .input = KEY_logits}};
+    td_float_mode mode;
+    td_enter_default_mode(&mode);
+    PyObject *result = tdpy_complete(methods, args, positional, names);
+    td_restore_mode(&mode);
+    return result;
+}
 
 static PyObject *call_in_default_mode(PyObject *Py_UNUSED(module), PyObject *args) {
     PyObject *function, *positional, *keywords;
@@ -151,6 +166,8 @@ static PyMethodDef methods[] = {
     {"_twist", tdpy_twist, METH_O, "Continues the MT19937 state at the start of a uint32 array."},
     {"_check_settings", METHOD(check_settings), FASTCALL,
      "Raises what sample_logits would for these keywords, whatever its input."},
+    {"_pin", tdpy_pin, METH_O, "Reads an array once, for later calls."},
+    {"_complete", METHOD(complete), FASTCALL, "Runs a method of Completions."},
     {"_call_in_default_mode", call_in_default_mode, METH_VARARGS,
      "(function, args, kwargs): calls it in the default floating-point mode"},
     {"_configure", configure, METH_VARARGS, "(cpu, threads, cpu_only): sets the defaults"},

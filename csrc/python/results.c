@@ -131,30 +131,35 @@ static PyObject *deliver_one(request *r, const operand *op) {
                             tdpy_handle_of_stream(r->stream), arrays_in_use(r));
 }
 
-static PyObject *field_names[TDC_MOST_RESULTS];
-static int field_count;
-static PyTypeObject *draw_type;
+/* A dataclass whose fields have the names of the results. */
+typedef struct record_type {
+    const char *name;
+    PyTypeObject *type;
+    int field_count;
+    PyObject *fields[TDC_MOST_RESULTS];
+} record_type;
 
-/* A Draw's fields have the names of the results. */
-static bool load_draw_type(request *r) {
+static bool load_record_type(request *r, record_type *kind) {
     tdc_result results[TDC_MOST_RESULTS];
-    field_count = tdc_list_results(&r->frame, results);
-    for (int i = 0; i < field_count; i++)
-        if (!(field_names[i] = PyUnicode_InternFromString(results[i].name)))
+    kind->field_count = tdc_list_results(&r->frame, results);
+    for (int i = 0; i < kind->field_count; i++)
+        if (!(kind->fields[i] = PyUnicode_InternFromString(results[i].name)))
             return false;
-    draw_type = (PyTypeObject *)tdpy_helper(HELPER_RESULTS, "Draw");
-    return draw_type != NULL;
+    kind->type = (PyTypeObject *)tdpy_helper(HELPER_RESULTS, kind->name);
+    return kind->type != NULL;
 }
 
 /* Fills the slots as the frozen dataclass's __init__ would, without the cost of running it. */
 static PyObject *deliver_draw(request *r) {
-    if (!draw_type && !load_draw_type(r))
+    static record_type kinds[] = {{.name = "Draw"}, {.name = "VerifiedDraw"}};
+    record_type *kind = &kinds[r->frame.purpose.verifies];
+    if (!kind->type && !load_record_type(r, kind))
         return NULL;
-    PyObject *draw = PyType_GenericAlloc(draw_type, 0);
+    PyObject *draw = PyType_GenericAlloc(kind->type, 0);
     const operand *next = r->results;
-    for (int i = 0; draw && i < field_count; i++) {
+    for (int i = 0; draw && i < kind->field_count; i++) {
         PyObject *value = deliver_one(r, i == 0 && r->out ? r->out : next++);
-        if (!value || PyObject_GenericSetAttr(draw, field_names[i], value) < 0)
+        if (!value || PyObject_GenericSetAttr(draw, kind->fields[i], value) < 0)
             Py_CLEAR(draw);
         Py_XDECREF(value);
     }
@@ -172,9 +177,9 @@ static PyObject *deliver_verified(request *r) {
 }
 
 PyObject *tdpy_deliver(request *r) {
-    if (r->frame.extras.verify)
-        return deliver_verified(r);
-    if (r->frame.logprobs != TDC_NO_AXIS)
+    if (r->frame.logprobs != TDC_NO_AXIS && !r->frame.extras.completions)
         return deliver_draw(r);
+    if (r->frame.purpose.verifies)
+        return deliver_verified(r);
     return deliver_one(r, r->out ? r->out : r->results);
 }

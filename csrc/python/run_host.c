@@ -43,6 +43,8 @@ static void return_scratch(scratch s) {
 static double work_of_a_row(const request *r) {
     const td_call *call = &r->frame.call;
     return (double)(r->frame.columns + call->history.length + call->bias_ids.length +
+                    call->banned.length + call->exempt.length + call->stop_tokens.length +
+                    call->banned_sequences.count * call->banned_sequences.ids.length +
                     call->top_ids.length + WORK_OF_A_DRAW * TD_MAX(call->tokens.length, 1));
 }
 
@@ -139,6 +141,7 @@ bool tdpy_run_on_host(request *r, bool raise_for_bad_rows) {
     choose_workers(r, part_rows);
     if (raise_for_bad_rows && r->frame.call.advance)
         r->frame.call.advance = TD_ADVANCE_ALL_OR_NONE;
+    r->frame.completions.all_or_none = raise_for_bad_rows;
     if ((double)r->frame.rows * most_work_of_a_row(r) >= WORK_WORTH_A_WATCH &&
         tdpy_can_watch_signals())
         r->frame.extras.must_stop = tdpy_must_stop;

@@ -8,6 +8,7 @@
 #include "python/cupy.h"
 #include "python/intake.h"
 #include "python/lists.h"
+#include "python/pins.h"
 #include "python/settings.h"
 #include "python/tensors.h"
 #include "python/torch_seed.h"
@@ -75,7 +76,8 @@ static bool is_torch_seed(PyObject *object, bool *is) {
 /* An integer or an array, from any seed but torch's noise, for which it is NULL with no error. */
 static PyObject *convert_seed(request *r, PyObject *object) {
     if (PyLong_Check(object) || PyArray_IsScalar(object, Integer) || tdpy_is_tensor(object) ||
-        tdpy_is_cupy(object) || (PyArray_Check(object) && !tdpy_may_hold_none(object)))
+        tdpy_is_pin(object) || tdpy_is_cupy(object) ||
+        (PyArray_Check(object) && !tdpy_may_hold_none(object)))
         return Py_NewRef(object);
     PyObject *array = tdpy_array_of_settings(object, TD_BITS, 0);
     if (array || PyErr_Occurred() || !is_torch_seed(object, &r->torch_seed) || r->torch_seed)

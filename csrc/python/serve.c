@@ -13,6 +13,7 @@
 #include "python/settings.h"
 #include "python/signals.h"
 #include "python/tensors.h"
+#include "python/texts.h"
 #include "python/torch_seed.h"
 
 bool tdpy_serve_init(void) {
@@ -66,6 +67,33 @@ PyObject *tdpy_serve(const signature *function, PyObject *const *args, Py_ssize_
     bool ok = tdpy_sort_arguments(function, args, positional, names, r.given) &&
               tdpy_warn_of_bad_rows() && tdpy_read_stream(&r) && tdpy_read_input(&r) &&
               read_arguments(&r) && check_writes(&r) && tdpy_watch_seed_reuse(&r) && run(&r);
+    PyObject *result = ok ? tdpy_deliver(&r) : NULL;
+    finish(&r);
+    return result;
+}
+
+PyObject *tdpy_complete(const signature *methods, PyObject *const *args, Py_ssize_t positional,
+                        PyObject *names) {
+    static const td_action actions[] = {TD_APPEND, TD_PROPOSE, TD_APPEND, TD_STOP};
+    const long method = positional == 7 && !names ? PyLong_AsLong(args[0]) : -1;
+    if (method < 0 || method >= COUNT_OF(actions) || !PyTuple_Check(args[1]) ||
+        PyTuple_Size(args[1]) != TEXTS_COUNT) {
+        tdpy_fail(PyExc_TypeError, "_complete() is for tokendraw.Completions alone");
+        return NULL;
+    }
+    PyObject *texts = args[1], *held = args[2], *more = args[3], *logits = args[4],
+             *drafts = args[5], *draft_probs = args[6];
+    const signature *function = &methods[method];
+    request r;
+    tdpy_start_request(&r, function);
+    memset(r.given, 0, sizeof r.given);
+    r.given[function->input] = logits == Py_None ? NULL : logits;
+    r.given[KEY_draft_tokens] = drafts == Py_None ? NULL : drafts;
+    r.given[KEY_draft_probs] = draft_probs == Py_None ? NULL : draft_probs;
+    bool ok = tdpy_sort_dict(function, held, r.given) && tdpy_sort_dict(function, more, r.given) &&
+              tdpy_warn_of_bad_rows() && tdpy_read_stream(&r) && tdpy_read_input(&r) &&
+              tdpy_check_batch(&r, texts) && read_arguments(&r) &&
+              tdpy_read_texts(&r, actions[method], texts, drafts) && run(&r);
     PyObject *result = ok ? tdpy_deliver(&r) : NULL;
     finish(&r);
     return result;

@@ -14,4 +14,10 @@ PyObject *tdpy_serve(const signature *function, PyObject *const *args, Py_ssize_
 PyObject *tdpy_check_only(const signature *function, PyObject *const *args, Py_ssize_t positional,
                           PyObject *names);
 
+/* A method of Completions, which `methods` has in the order draw, propose, verify and stop. The
+ * arguments are its number, the tuple of python/texts.h, the held keywords, those of the call, the
+ * logits, the drafts and their probabilities. */
+PyObject *tdpy_complete(const signature *methods, PyObject *const *args, Py_ssize_t positional,
+                        PyObject *names);
+
 #endif

@@ -29,20 +29,22 @@ static number number_of_int(PyObject *object, td_domain domain) {
     return (number){TD_FLOAT64, {.real = real}};
 }
 
-/* Of type TD_NONE for anything but an int or a float. */
+/* Of type TD_NONE for anything but an int, a float, or a bool that is a flag. */
 static number number_of(PyObject *object, td_domain domain) {
     if (PyFloat_CheckExact(object))
         return (number){TD_FLOAT64, {.real = PyFloat_AsDouble(object)}};
     if (PyLong_Check(object) && !PyBool_Check(object))
         return number_of_int(object, domain);
+    if (domain == TD_FLAG && PyBool_Check(object))
+        return (number){TD_BOOL, {.integer = object == Py_True ? -1 : 0}};
     return (number){TD_NONE, {0}};
 }
 
 static bool read_number(const request *r, keyword key, td_domain domain, PyObject *object, number n,
                         td_value *value) {
     if (!tdc_suits(domain, n.type))
-        return tdpy_fail(PyExc_TypeError, "%s is %R; pass an integer", tdpy_keyword_name(key),
-                         object);
+        return tdpy_fail(PyExc_TypeError, "%s is %R; pass %s", tdpy_keyword_name(key), object,
+                         domain == TD_FLAG ? "True or False" : "an integer");
     return td_read_setting(domain, (const char *)&n.as, n.type, r->frame.columns, value) ||
            tdpy_fail(PyExc_ValueError, "%s is %.80R; %s", tdpy_keyword_name(key), object,
                      tdc_way_out(domain));
@@ -89,7 +91,9 @@ static tdc_view *add_setting(request *r, int setting, PyObject *object) {
     if (!tdpy_may_hold_none(object))
         return add_numbers(r, setting, s->domain, object);
     const double absent = default_in_list(r, setting);
-    PyObject *array = tdpy_array_of_settings(object, s->domain, absent);
+    PyObject *array = s->domain == TD_FLAG
+                          ? tdpy_call_helper(HELPER_CONVERT, "flags", "(sO)", s->name, object)
+                          : tdpy_array_of_settings(object, s->domain, absent);
     if (!array && !PyErr_Occurred())
         array = tdpy_call_helper(HELPER_CONVERT, "setting", "(sOd)", s->name, object, absent);
     tdc_view *view = array ? add_numbers(r, setting, s->domain, array) : NULL;

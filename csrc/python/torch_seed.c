@@ -16,7 +16,7 @@ bool tdpy_check_torch_seed(request *r) {
         return tdpy_fail(PyExc_ValueError,
                          "seed is torch's noise, which verify cannot use; pass an integer seed");
     for (int i = 0; i < COUNT_OF(others); i++)
-        if (r->given[others[i]])
+        if (r->given[others[i]] && !(others[i] == KEY_n && r->frame.call.distinct))
             return refuse_beside(tdpy_keyword_name(others[i]));
     return !tdc_setting_is_on(&r->frame, TD_SETTING_xtc_probability) ||
            refuse_beside("xtc_probability");

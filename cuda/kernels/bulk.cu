@@ -21,6 +21,7 @@
 #include "core/plan/features.h"
 #include "core/plan/plan.h"
 #include "core/plan/rules.h"
+#include "core/plan/settle.h"
 #include "core/row/row.h"
 #include "core/row/team.h"
 #include "core/select/narrow.h"
@@ -63,6 +64,15 @@ TD_INLINE bool td_settle_held(td_held &held, const td_plan *plan, uint32_t numbe
     return true;
 }
 
+/* Rows that are skipped early lie on one axis. */
+TD_NOINLINE void td_skip_in_warp(uint32_t number) {
+    const uint32_t index[TD_ROW_AXES] = {number, 0, 0};
+    if (td_lane() == 0 && (td_warp() == 0 || !td_is_wide(&td_my_plan))) {
+        td_put_skipped(&td_my_plan, index, 0, 1);
+        td_clear_fault(&td_my_plan, number);
+    }
+}
+
 TD_NOINLINE void td_settle_left_row(const td_grid &grid, uint32_t number) {
     td_summarise_row(grid, number);
     td_finish(&td_my_row);
@@ -77,16 +87,25 @@ static __global__ void __launch_bounds__(TD_MOST_THREADS)
     td_held held;
     td_row_index(&plan, TD_MIN(number, plan.row_count - 1), index);
     td_take_turn(grid);
-    td_fetch_held(held, &plan, td_array_item(&plan.input, index, 0), grid.count);
+    const bool skipped = td_is_skipped_early(grid, TD_MIN(number, plan.row_count - 1));
+    if (!skipped)
+        td_fetch_held(held, &plan, td_array_item(&plan.input, index, 0), grid.count);
     td_copy_plan<1>(grid, plan, threadIdx.x, blockDim.x);
     if (td_leads())
         left = 0;
     __syncthreads(); /* the plan is there */
-    if (number < plan.row_count && !td_settle_held(held, &plan, number, grid.count))
+    if (number < plan.row_count && skipped)
+        td_skip_in_warp(number);
+    else if (number < plan.row_count && !td_settle_held(held, &plan, number, grid.count))
         td_atomic_or(&left, 1u << mine);
     __syncthreads(); /* all have tried */
     TD_EACH_BIT (i, left)
         td_settle_left_row(grid, blockIdx.x * rows + i);
+    if (!grid.has_texts)
+        return;
+    __syncthreads(); /* the results are written */
+    if (td_warp() < rows && number < plan.row_count)
+        td_settle_text_apart(number);
 }
 
 const void *td_bulk_kernel(void) {

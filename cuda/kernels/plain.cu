@@ -27,7 +27,7 @@ static __global__ void __launch_bounds__(TD_MOST_THREADS)
     const uint32_t number = td_cluster_number(), start = td_team() * grid.slice_groups;
     const td_source source = td_source_of(grid.data + number * grid.row_stride, (td_type)grid.type,
                                           grid.count, grid.skew);
-    if (source.ragged) {
+    if (source.ragged && !td_is_skipped_early(grid, number)) {
         td_prefetch_slice(grid, number);
         td_copy_ends(source, grid.count, grid.skew, grid.logits);
         __syncthreads();
@@ -39,7 +39,8 @@ static __global__ void __launch_bounds__(TD_MOST_THREADS)
         const td_summariser how = {(float *)(td_near + grid.max_at) - start,
                                    (float *)(td_near + grid.mass_at) - start, grid.mass_scale,
                                    grid.logits, grid.weighed};
-        td_stream(&td_my_row, {source, slice, how, blockDim.x - TD_WARP});
+        if (!td_is_skipped_early(grid, number))
+            td_stream(&td_my_row, {source, slice, how, blockDim.x - TD_WARP});
     } else {
         __syncwarp(); /* the plan is there */
         td_read_settings(grid, number);
@@ -51,6 +52,7 @@ static __global__ void __launch_bounds__(TD_MOST_THREADS)
     }
     __syncthreads();
     td_finish_quickly();
+    td_continue_text(grid);
 }
 
 const void *td_plain_kernel(void) {

@@ -1,20 +1,22 @@
-/* The kernel that follows another where a step must wait for several crews. It has a thread for
- * each sequence of `verify`, or for each row that is shared. */
+/* The kernel that follows another where a step must wait for several crews, and that stops texts. A
+ * block is one warp, for a sequence of `verify` or else for a row. */
 #include "dispatch.h"
 #include "team/machine.cuh"
 
 #include "core/plan/settle.h"
+#include "core/plan/texts.h"
 
 static __global__ void td_settle(const __grid_constant__ td_plan plan) {
-    const uint64_t number =
-        (uint64_t)(blockIdx.x * blockDim.x + threadIdx.x) * td_settled_together(&plan);
+    const uint32_t number = blockIdx.x * td_settled_together(&plan);
     td_await_previous();
-    if (number >= plan.row_count)
-        return;
-    if (!td_verifies(&plan))
-        td_settle_shares(&plan, (uint32_t)number);
-    else if (!td_settle_sequence(&plan, (uint32_t)number) && plan.any_bad)
-        *(volatile int32_t *)plan.any_bad = 1;
+    if (td_verifies(&plan)) {
+        if (!td_settle_sequence(&plan, number, td_has_texts(&plan)) && plan.any_bad &&
+            td_settler() == 0)
+            *(volatile int32_t *)plan.any_bad = 1;
+    } else if (td_settler() == 0) {
+        td_only_stops(&plan) ? td_stop_if_marked(&plan, number)
+                             : td_advance_if_drawn(&plan, number);
+    }
 }
 
 const void *td_settle_kernel(void) {

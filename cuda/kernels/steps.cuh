@@ -11,6 +11,7 @@
 #include "team/stream.cuh"
 #include "team/team.cuh"
 
+#include "core/plan/settle.h"
 #include "core/row/open.h"
 #include "core/summary/summary.h"
 
@@ -50,6 +51,11 @@ TD_INLINE void td_take_turn(const td_grid &grid) {
     td_await_previous();
     if (grid.lets_next_start)
         td_let_next_start();
+}
+
+/* For a row that is not open yet. False may mean only that it is too early to tell. */
+TD_INLINE bool td_is_skipped_early(const td_grid &grid, uint32_t number) {
+    return grid.skip && grid.skip[number];
 }
 
 /* The two halves of opening a row. Each is for one warp, with no sync after. */
@@ -98,7 +104,8 @@ TD_INLINE void td_prefetch_slice(const td_grid &grid, uint32_t number) {
     const size_t size = td_type_size((td_type)grid.type),
                  bytes = (size_t)grid.slice_groups * TD_GROUP * size;
     const size_t at = td_team() * bytes + threadIdx.x * line;
-    if (grid.data && threadIdx.x * line < bytes && at < grid.count * size)
+    if (grid.data && threadIdx.x * line < bytes && at < grid.count * size &&
+        !td_is_skipped_early(grid, number))
         td_prefetch(grid.data + number * grid.row_stride + at);
 }
 
@@ -145,6 +152,20 @@ TD_INLINE void td_summarise_row(const td_grid &grid, uint32_t number) {
         td_count_route(&td_my_plan, row, TD_ROUTE_streamed);
     }
     __syncthreads();
+}
+
+/* For one warp, once the row's results are written. */
+TD_NOINLINE void td_settle_text_apart(uint32_t number) {
+    td_settle_text(&td_my_plan, number);
+}
+
+/* The last step for a crew's row. Every team has read the text by now, or else none writes it. */
+TD_INLINE void td_continue_text(const td_grid &grid) {
+    if (!grid.has_texts || td_team() > 0)
+        return;
+    __syncthreads(); /* the results are written */
+    if (td_warp() == 0)
+        td_settle_text_apart(td_my_row.number);
 }
 
 #endif

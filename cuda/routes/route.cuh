@@ -17,7 +17,7 @@
 /* What every route serves: it reads spans through their edits, and leaves reports to td_report. */
 #define TD_AROUND_A_ROUTE                                                             \
     (TD_ORDERS | TD_F(TRANSFORMERS_TIES) | TD_PATCHES | TD_MASKS | TD_F(DENSE_BIAS) | \
-     TD_LOGPROBS | TD_F(DRAFTS) | TD_SOURCES)
+     TD_LOGPROBS | TD_DRAFTED | TD_SOURCES)
 
 /* `kept` is as td_report takes it, and its max is the row's. */
 struct td_outcome {

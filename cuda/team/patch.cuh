@@ -6,6 +6,7 @@
 #include "team/read.cuh"
 #include "team/team.cuh"
 
+#include "core/edits/bans.h"
 #include "core/edits/logit.h"
 #include "core/edits/patches.h"
 #include "core/row/span.h"
@@ -72,10 +73,10 @@ TD_INLINE bool td_is_plain_list(const td_view &ids) {
            ((ids.type == TD_INT64 || ids.type == TD_INT32) && ids.stride == (uint32_t)ids.stride);
 }
 
-/* Penalties on a whole history, and a sparse bias. */
+/* Penalties on all that follows `history_start`, a sparse bias, and the lists. */
 TD_INLINE bool td_can_patch_quickly(const td_row *row) {
-    return td_has_only(row, (TD_AS_GIVEN & ~(TD_F(DRAFTS) | TD_F(SCATTERED))) | TD_F(PENALTIES) |
-                                TD_F(SPARSE_BIAS) | TD_MASKS) &&
+    return td_has_only(row, (TD_AS_GIVEN & ~(TD_DRAFTED | TD_F(SCATTERED))) | TD_F(PENALTIES) |
+                                TD_LIST_EDITS | TD_F(SPARSE_BIAS) | TD_MASKS) &&
            row->settings.penalty_window <= 0 && td_is_plain_list(row->history) &&
            td_is_plain_list(row->bias_ids);
 }
@@ -83,24 +84,32 @@ TD_INLINE bool td_can_patch_quickly(const td_row *row) {
 /* What td_build_patches would make, in a fifth of the instructions, but for patches being in no
  * order of groups. `touched` is 0. Also lists the first slots. Returns how many
  * there are, or UINT32_MAX if the bias lists an id twice. */
-TD_INLINE uint32_t td_build_patches_quickly(td_row *row) {
+template <bool lists> TD_INLINE uint32_t td_build_patches_quickly(td_row *row) {
     const td_scratch *scratch = &row->scratch;
     const td_stretch columns = td_sliced_columns(row);
     const int64_t remembered =
         TD_ON(row, PENALTIES) ? TD_MIN(row->settings.history_length, row->plan->history.length) : 0;
-    const uint32_t prompt = (uint32_t)TD_MIN(TD_MAX(row->settings.prompt_length, 0), TD_MAX_ITEMS);
-    auto named_by = [=](const td_view &ids, int64_t length) {
-        return td_named_slots{ids.data,
+    const uint32_t start =
+        lists ? (uint32_t)TD_MIN(TD_MAX(row->settings.history_start, 0), TD_MAX_ITEMS) : 0;
+    const uint32_t prompt =
+        (uint32_t)TD_MIN(TD_MAX(row->settings.prompt_length, start), TD_MAX_ITEMS) - start;
+    td_bans bans = {};
+    if (lists)
+        bans = td_find_bans(row);
+    if (lists && remembered <= start && bans.count + row->plan->bias_ids.length == 0)
+        return 0;
+    auto named_by = [=](const td_view &ids, uint32_t first, int64_t end) {
+        return td_named_slots{ids.data + first * ids.stride,
                               (uint32_t)ids.stride,
-                              (uint32_t)TD_MAX(length, 0),
+                              (uint32_t)TD_MAX(end, first) - first,
                               row->first_id,
                               columns.start + row->skew,
                               columns.end - columns.start,
                               td_first_group(row) * TD_GROUP,
                               ids.type == TD_INT64};
     };
-    const td_named_slots history = named_by(row->history, remembered),
-                         biased = named_by(row->bias_ids, row->plan->bias_ids.length);
+    const td_named_slots history = named_by(row->history, start, remembered),
+                         biased = named_by(row->bias_ids, 0, row->plan->bias_ids.length);
     uint32_t *touched = scratch->touched, *starts = scratch->starts, *marks = scratch->marks;
 
     auto touch = [=](bool named, uint32_t slot, uint32_t) {
@@ -109,7 +118,9 @@ TD_INLINE uint32_t td_build_patches_quickly(td_row *row) {
     };
     history.each<8>(touch);
     biased.each<1>(touch);
-    TD_SHARE (patch, TD_MIN(history.length + biased.length, history.count))
+    if (bans.count)
+        td_touch_bans(row, {}, false, bans);
+    TD_SHARE (patch, TD_MIN(history.length + biased.length + bans.count, history.count))
         marks[patch] = 0;
     __syncthreads(); /* all slots are touched */
     uint32_t mine = 0;
@@ -137,6 +148,8 @@ TD_INLINE uint32_t td_build_patches_quickly(td_row *row) {
         if (patch != TD_NO_SLOT)
             td_mark_seen(&marks[patch], position >= prompt);
     });
+    if (lists)
+        td_mark_lists(row, {}, bans);
     bool twice = false;
     biased.each<1>([&](bool named, uint32_t slot, uint32_t position) {
         const uint32_t patch = patch_of(named, slot);
@@ -149,6 +162,11 @@ TD_INLINE uint32_t td_build_patches_quickly(td_row *row) {
     if (td_leads())
         td_claims = 0; /* the summary syncs before the next claim */
     return twice ? UINT32_MAX : patches;
+}
+
+/* Kept apart, so that its calls cost the other rows no registers. */
+TD_NOINLINE uint32_t td_build_patches_with_lists(td_row *row) {
+    return td_build_patches_quickly<true>(row);
 }
 
 TD_NOINLINE uint32_t td_build_patches_apart(td_row *row) {
@@ -186,15 +204,9 @@ TD_INLINE void td_value_patches(const td_row *row, const td_source &source, uint
     }
 }
 
-/* For a row that streams, also works out the values, with no sync after. */
-TD_INLINE void td_patch_row(td_row *row, const td_source &source) {
-    uint32_t patches = td_can_patch_quickly(row) ? td_build_patches_quickly(row) : UINT32_MAX;
+/* For a row that streams, with no sync after. The first slots may be `listed` already. */
+TD_INLINE void td_value_all(td_row *row, const td_source &source, uint32_t patches, bool listed) {
     const uint32_t room = td_room_for_slots(row);
-    bool listed = patches != UINT32_MAX;
-    if (listed)
-        td_note_route(row, TD_ROUTE_quickly_patched);
-    else
-        patches = td_build_patches_apart(row);
     TD_ROLLED
     for (uint32_t first = 0; first < patches && td_is_streamed(row);
          first += room, listed = false) {
@@ -210,6 +222,25 @@ TD_INLINE void td_patch_row(td_row *row, const td_source &source) {
         }
         td_value_patches(row, source, first, TD_MIN(patches - first, room));
     }
+}
+
+/* With no sync after. */
+TD_INLINE void td_patch_row(td_row *row, const td_source &source) {
+    const bool lists = td_has(row, TD_LIST_EDITS) || row->settings.history_start > 0;
+    uint32_t patches = !td_can_patch_quickly(row) ? UINT32_MAX
+                       : lists                    ? td_build_patches_with_lists(row)
+                                                  : td_build_patches_quickly<false>(row);
+    const bool listed = patches != UINT32_MAX;
+    if (listed)
+        td_note_route(row, TD_ROUTE_quickly_patched);
+    else
+        patches = td_build_patches_apart(row);
+    td_value_all(row, source, patches, listed);
+}
+
+TD_INLINE void td_patch_again(td_row *row) {
+    td_value_all(row, td_my_source, td_build_patches_apart(row), false);
+    __syncthreads(); /* the values are known */
 }
 
 #endif

@@ -89,6 +89,12 @@ def setting(name: str, value: Any, default: float) -> Array:
     return numbers(name, admit(name, filled)).reshape(items.shape)
 
 
+def flags(name: str, value: Any) -> Array:
+    """A value that `holds_objects`, with False in place of None."""
+    array = setting(name, value, False)
+    return array if array.size else array.astype(bool)
+
+
 def lanes(value: Any, sharing: tuple[int, ...]) -> Array:
     """Checked lanes, with None as the row's index in `sharing`: the rows that have one seed."""
     given = setting("lane", value, -1)
@@ -157,6 +163,33 @@ def token_lists(name: str, value: Any) -> object:
             return np.array(value, np.int64)
     # One at a time, which also reads the 0-d device arrays that earlier calls returned.
     return np.array([_token_id(name, item) for item in value], np.int64)
+
+
+def sequences(name: str, value: Any) -> object:
+    """Sequences of ids, perhaps for each row, padded with -1 along both of their axes."""
+    if not isinstance(value, (list, tuple)):
+        return token_lists(name, value)
+    value = admit(name, value)
+    levels = _levels(value)
+    if levels < 3:
+        return token_lists(name, value)
+    parts = []
+    for part in value:
+        part = () if part is None else part.tolist() if hasattr(part, "tolist") else part
+        array = np.asarray(sequences(name, part)) if _is_row(part) else None
+        if array is None or (array.size and array.ndim != levels - 1):
+            raise ValueError(f"{name} is unevenly nested; pass a list of sequences for each row")
+        parts.append(array if array.size else np.empty((0,) * (levels - 1), np.int64))
+    padded = np.full((len(parts), *np.max([part.shape for part in parts], 0)), -1, np.int64)
+    for row, array in zip(padded, parts, strict=True):
+        row[tuple(map(slice, array.shape))] = array
+    return padded
+
+
+def _levels(value: object) -> int:
+    if isinstance(value, (list, tuple)):
+        return 1 + max((_levels(part) for part in value if _is_row(part)), default=0)
+    return getattr(value, "ndim", 1)
 
 
 def _check_length(name: str, length: int) -> None:

@@ -1,4 +1,4 @@
-"""What a call gives back besides plain tokens: two kinds of result, and two warnings."""
+"""What a call gives back besides plain tokens: three kinds of result, and two warnings."""
 
 import sys
 import warnings
@@ -28,6 +28,16 @@ class Draw:
     top_logprobs: Any
     support: Any
     entropy: Any
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class VerifiedDraw(Draw):
+    """What `verify` returns with `logprobs`: the fields of `Draw` for each position, and `count`.
+
+    Positions past `count` are as for a skipped row.
+    """
+
+    count: Any
 
 
 class Verified(NamedTuple):

@@ -1,5 +1,6 @@
 /* Takes the place of csrc/cpu/host.c, and sends each host call through the GPU's kernels. */
 #include <mutex>
+#include <string>
 #include <vector>
 
 #include "grid.h"
@@ -7,6 +8,7 @@
 #include "dispatch.h"
 
 #include "core/plan/settle.h"
+#include "core/plan/texts.h"
 
 /* An H200's. */
 static const td_device device = {132,
@@ -21,11 +23,12 @@ static void run_grid(td_launch *launch) {
     const td_plan &plan = launch->plan;
     std::vector<char> workspace(launch->workspace, '\xcd');
     launch->grid.far = workspace.data();
-    emulate_grid(launch->crews * launch->crew, launch->crew, launch->threads,
-                 plan.layout.near_bytes,
-                 [&] { ((kernel *)functions[launch->kernel])(launch->grid, plan); });
+    if (launch->crews)
+        emulate_grid(launch->crews * launch->crew, launch->crew, launch->threads,
+                     plan.layout.near_bytes,
+                     [&] { ((kernel *)functions[launch->kernel])(launch->grid, plan); });
     if (launch->settlers)
-        emulate_grid((launch->settlers + 31) / 32, 1, 32, 0,
+        emulate_grid(launch->settlers, 1, 32, 0,
                      [&] { ((void (*)(td_plan))td_settle_kernel())(plan); });
 }
 
@@ -46,13 +49,28 @@ td_status td_host_run(const td_call *call, void *, size_t) {
     int32_t bad = 0;
     plan->any_bad = &bad;
     td_dispatch(&device, &launch);
+    if (td_has_texts(plan) && call->extras->completions->all_or_none && !td_only_stops(plan)) {
+        /* The kernels move good texts on at once, so after a bad row they are put back. */
+        const td_completions *texts = call->extras->completions;
+        std::vector<std::pair<char *, std::string>> saved;
+        const uint32_t count = plan->row_count / td_settled_together(plan);
+        for (const td_array *array :
+             {&call->history, &call->step.rows, &call->skip.rows, &texts->lengths, &texts->reasons,
+              &texts->tokens, &texts->logprobs, &texts->entropies, &texts->supports}) {
+            if (array->type != TD_NONE && array->length)
+                saved.emplace_back((char *)array->data,
+                                   std::string((char *)array->data,
+                                               count * array->length * td_type_size(array->type)));
+        }
+        run_grid(&launch);
+        for (size_t i = 0; bad && i < saved.size(); i++)
+            saved[i].second.copy(saved[i].first, saved[i].second.size());
+        return bad ? TD_BAD_ROW : TD_OK;
+    }
     run_grid(&launch);
     for (uint32_t number = 0;
          !bad && plan->advance == TD_ADVANCE_ALL_OR_NONE && number < plan->row_count;
-         number += td_settled_together(plan)) {
-        uint32_t index[TD_ROW_AXES];
-        td_row_index(plan, number, index);
-        td_advance_step(plan, index);
-    }
+         number += td_settled_together(plan))
+        td_advance_if_drawn(plan, number);
     return bad ? TD_BAD_ROW : TD_OK;
 }

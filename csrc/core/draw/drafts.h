@@ -14,12 +14,29 @@
 #include "core/select/totals.h"
 #include "core/select/within.h"
 
+/* A member's own, for its span near the end of a narrower drafter's row. */
+TD_NOINLINE double td_sum_draft_items(const td_row *row, uint32_t g) {
+    double sum = 0;
+    TD_ROLLED
+    for (int j = 0; j < TD_SPAN; j++) {
+        const float prob = td_draft_prob(row, td_slot(g, j));
+        sum += prob >= 0 ? prob : INFINITY;
+    }
+    return sum;
+}
+
 /* Sums the draft's probabilities into the row, and says whether they can be used. */
 TD_NOINLINE bool td_sum_draft_probs(td_row *row) {
+    const uint32_t width = (uint32_t)TD_MIN(row->plan->draft_probs.length, row->count);
     double total = 0;
     TD_EACH_SLICED (g, row) {
+        /* A span's loads may reach into the next group, as far as the target's row does. */
+        if (width < row->count && g + 2 > (width + row->skew) / TD_GROUP) {
+            total += g * TD_GROUP < width + row->skew ? td_sum_draft_items(row, g) : 0;
+            continue;
+        }
         const uint32_t later = g + TD_TURNS_AHEAD * td_members() / TD_PARTS;
-        if (td_is_sliced(row, later) && td_column_of(row, later, 0) < row->count)
+        if (td_is_sliced(row, later) && td_column_of(row, later, 0) < width)
             td_expect(td_item(&row->draft_probs, td_column_of(row, later, 0)));
         float buffer[TD_SPAN];
         const float *span = td_read_view(row, &row->draft_probs, g, 0, buffer);
@@ -79,11 +96,12 @@ TD_NOINLINE td_rank td_race_rest(td_row *row, td_kept kept, td_race race, float 
     return td_race_in_row(row, kept.range, race, *bounded);
 }
 
-/* Writes the draft if it is accepted, and otherwise the winner on what is left, with no sync after.
+/* Writes and returns the draft if it is accepted, and otherwise the winner on what is left, with no
+ * sync after.
  *
  * Both depend on the kept weight Z. The test is monotone in it, and each score linear. So what
  * comes out at both ends of a rough Z's error also comes out in between. */
-TD_NOINLINE void td_accept_or_redraw(td_row *row, td_kept kept, td_scale scale) {
+TD_NOINLINE td_rank td_accept_or_redraw(td_row *row, td_kept kept, td_scale scale) {
     const uint32_t slot = td_slot_of_id(row, row->draft);
     const double prob = slot == TD_NO_SLOT ? 0 : td_draft_prob(row, slot);
     const double total = row->draft_total, coin = td_coin(row, TD_KIND_DRAFT);
@@ -108,6 +126,7 @@ TD_NOINLINE void td_accept_or_redraw(td_row *row, td_kept kept, td_scale scale) 
     const td_rank token = ends[0] == TD_NO_RANK ? td_race_rest(row, kept, race, &bounded) : ends[0];
     if (td_writes())
         td_put_token(row, 0, token);
+    return token;
 }
 
 #endif

@@ -22,12 +22,6 @@ typedef struct td_race {
     double handicap;
 } td_race;
 
-/* The best so far. With TD_NO_RANK, its score is the least that an entry must have. */
-typedef struct td_entry {
-    double score;
-    td_rank rank;
-} td_entry;
-
 /* A token that may win, and what its weight loses. */
 typedef struct td_runner {
     td_rank rank;
@@ -36,10 +30,14 @@ typedef struct td_runner {
     double loss;
 } td_runner;
 
-/* Down to td_winner, functions are a member's own. */
+/* Down to td_winner, functions are a member's own. `best` is the best entry so far; with
+ * TD_NO_RANK, its score is the least that one must have. */
 
 TD_INLINE float td_draft_prob(const td_row *row, uint32_t slot) {
-    return td_load_float(td_item(&row->draft_probs, slot - row->skew), row->draft_probs.type);
+    const uint32_t column = slot - row->skew;
+    return column < row->plan->draft_probs.length
+               ? td_load_float(td_item(&row->draft_probs, column), row->draft_probs.type)
+               : 0;
 }
 
 TD_INLINE td_runner td_make_runner(const td_row *row, td_race race, td_rank rank, uint32_t slot,

@@ -2,6 +2,7 @@
 #ifndef TD_CORE_EDITS_HISTORY_H
 #define TD_CORE_EDITS_HISTORY_H
 
+#include "core/plan/sequences.h"
 #include "core/row/span.h"
 #include "core/row/team.h"
 
@@ -18,13 +19,6 @@ TD_INLINE int64_t td_id_at(const td_view *ids, uint32_t position) {
 
 /* The loads that a member has in flight, in a pass that does little with each. */
 #define TD_DEEP (TD_SOLO ? 1 : 8)
-
-/* All that is past the last token id counts as one. */
-TD_INLINE uint32_t td_narrow_id(int64_t id) {
-    return (uint32_t)TD_MIN((uint64_t)id, (uint64_t)TD_MAX_TOKENS);
-}
-
-#define TD_PADDING UINT32_MAX /* as a narrow id */
 
 TD_INLINE uint32_t td_narrow_entry(int64_t id) {
     return td_narrow_id(id) | (uint32_t)(id >> 63);
@@ -99,24 +93,31 @@ TD_NOINLINE uint32_t td_count_back(td_view history, uint32_t length, int64_t n) 
 /* The last n entries that are not padding, or all if n is 0 or less: those of the history, and then
  * those of the drafts before this position. */
 TD_INLINE void td_last_entries(const td_row *row, int64_t n, td_window *windows) {
-    const td_plan *plan = row->plan;
-    const uint32_t drafts = TD_ON(row, DRAFTS) ? row->index[0] : 0;
+    const td_settings *settings = &row->settings;
+    const uint32_t drafts = TD_ON(row, DRAFTS)     ? row->index[0]
+                            : TD_ON(row, PROPOSED) ? row->proposed
+                                                   : 0;
     const uint32_t length =
-        (uint32_t)TD_MIN(TD_MAX(row->settings.history_length, 0), plan->history.length);
-    td_window own = {row->history, 0, length, row->settings.prompt_length};
+        (uint32_t)TD_MIN(TD_MAX(settings->history_length, 0), row->plan->history.length);
+    const int64_t start = TD_MAX(settings->history_start, 0);
+    td_window own = {row->history, (uint32_t)TD_MIN(start, length), length,
+                     settings->prompt_length};
     td_window drafted = {own.ids, 0, drafts, 0};
     if (n > 0 && n <= drafts) {
         drafted.start = drafts - (uint32_t)n;
         own.start = length;
-    } else if (n > 0 && n - drafts < length) {
-        own.start = td_count_back(own.ids, length, n - drafts);
+    } else if (n > 0 && n - drafts < length - own.start) {
+        const uint32_t nth = td_count_back(own.ids, length, n - drafts);
+        own.start = TD_MAX(own.start, nth);
     }
     if (drafts) {
         drafted.ids = row->drafts;
-        if (own.prompt_length > 0) { /* they follow the last entry that is not padding */
+        if (own.prompt_length > 0 ||
+            start > 0) { /* they follow the last entry that is not padding */
             const uint32_t last = td_count_back(own.ids, length, 1);
-            drafted.prompt_length =
-                own.prompt_length - last - (length && td_id_at(&own.ids, last) >= 0);
+            const uint32_t first = last + (length && td_id_at(&own.ids, last) >= 0);
+            drafted.prompt_length = TD_MAX(own.prompt_length, 0) - first;
+            drafted.start = (uint32_t)TD_MIN(TD_MAX(start - first, drafted.start), drafts);
         }
     }
     windows[0] = own;

@@ -1,9 +1,10 @@
-/* Patches: what a history and a sparse bias do to the tokens that they name, in the order of
- * slots. One walk through the ids touches their slots, which numbers the patches, and a second
- * fills them in. Each team builds those of its own slice. */
+/* Patches: what a history, a sparse bias and the lists do to the tokens that they name, in the
+ * order of slots. One walk through the ids touches their slots, which numbers the patches, and a
+ * second fills them in. Each team builds those of its own slice. */
 #ifndef TD_CORE_EDITS_PATCHES_H
 #define TD_CORE_EDITS_PATCHES_H
 
+#include "core/edits/bans.h"
 #include "core/edits/history.h"
 #include "core/edits/logit.h"
 #include "core/edits/repeats.h"
@@ -42,16 +43,21 @@ TD_NOINLINE td_table td_index_ids(td_row *row) {
     return table;
 }
 
-TD_INLINE td_patcher td_start_patches(td_row *row, bool marks_stale) {
+TD_INLINE td_patcher td_make_patcher(const td_row *row, bool marks_stale) {
     const td_stretch columns = td_sliced_columns(row);
-    td_patcher to = {row->scratch,
-                     row->input,
-                     {NULL, 0},
-                     row->first_id,
-                     row->skew,
-                     columns.start + row->skew,
-                     columns.end - columns.start,
-                     marks_stale};
+    const td_patcher to = {row->scratch,
+                           row->input,
+                           {NULL, 0},
+                           row->first_id,
+                           row->skew,
+                           columns.start + row->skew,
+                           columns.end - columns.start,
+                           marks_stale};
+    return to;
+}
+
+TD_INLINE td_patcher td_start_patches(td_row *row, bool marks_stale) {
+    td_patcher to = td_make_patcher(row, marks_stale);
     const uint32_t start = td_first_group(row), groups = row->slice.end - start;
     if (TD_ON(row, IDS))
         to.columns = td_index_ids(row);
@@ -95,6 +101,28 @@ TD_INLINE void td_count_entry(const td_patcher *to, int64_t id, bool occurs) {
     const uint32_t patch = td_patch_named(to, id);
     if (patch != TD_NO_SLOT)
         td_mark_seen(&to->scratch.marks[patch], occurs);
+}
+
+/* The lists' part of each walk, with no sync after. An exempt token needs no patch of its own. */
+
+TD_NOINLINE void td_touch_bans(const td_row *row, td_table columns, bool marks_stale,
+                               td_bans bans) {
+    td_patcher to = td_make_patcher(row, marks_stale);
+    to.columns = columns;
+    TD_SHARE (i, bans.count)
+        td_touch(&to, td_banned_at(row, &bans, i));
+}
+
+TD_NOINLINE void td_mark_lists(const td_row *row, td_table columns, td_bans bans) {
+    td_patcher to = td_make_patcher(row, false);
+    to.columns = columns;
+    TD_SHARE (i, bans.count + (TD_ON(row, EXEMPT) ? (uint32_t)row->plan->exempt.length : 0)) {
+        const bool ban = i < bans.count;
+        const uint32_t patch = td_patch_named(&to, ban ? td_banned_at(row, &bans, i)
+                                                       : td_id_at(&row->exempt, i - bans.count));
+        if (patch != TD_NO_SLOT)
+            td_atomic_or(&to.scratch.marks[patch], ban ? TD_LISTED_BAN : TD_LISTED_EXEMPT);
+    }
 }
 
 /* Between the walks. Returns how many patches there are. */
@@ -176,7 +204,11 @@ TD_INLINE uint32_t td_build_patches(td_row *row, bool marks_stale) {
     td_penalty_windows(row, windows);
     const uint32_t recent = td_has(row, TD_REPEATS) ? td_find_repeats(row) : 0;
     const uint32_t biased = (uint32_t)row->plan->bias_ids.length;
-    if (windows[0].start == windows[0].end && windows[1].end == 0 && recent + biased == 0)
+    td_bans bans = {0, 0, 0, {0, 0}, {0, 0}};
+    if (td_has(row, TD_LIST_EDITS))
+        bans = td_find_bans(row);
+    if (windows[0].start == windows[0].end && windows[1].end == 0 &&
+        recent + biased + bans.count == 0)
         return 0;
 
     const td_patcher to = td_start_patches(row, marks_stale);
@@ -185,6 +217,8 @@ TD_INLINE uint32_t td_build_patches(td_row *row, bool marks_stale) {
         td_touch(&to, to.scratch.recent_ids[i]);
     TD_SHARE (i, biased)
         td_touch(&to, td_id_at(&row->bias_ids, i));
+    if (bans.count)
+        td_touch_bans(row, to.columns, marks_stale, bans);
     const uint32_t patches = td_number_patches(row, &to);
     TD_WALK(windows, td_count_entry(&to, id, occurs));
     TD_EACH_REPEAT (i, to.scratch.repeats, recent) {
@@ -193,6 +227,8 @@ TD_INLINE uint32_t td_build_patches(td_row *row, bool marks_stale) {
         if (patch != TD_NO_SLOT)
             td_atomic_max(&to.scratch.runs[patch], run);
     }
+    if (td_has(row, TD_LIST_EDITS))
+        td_mark_lists(row, to.columns, bans);
     if (biased)
         td_fill_biases(row, &to, biased);
     td_end_patches(row);

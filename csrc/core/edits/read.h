@@ -31,8 +31,19 @@ TD_NOINLINE void td_patch_twins(const td_row *row, uint32_t g, float *span) {
     }
 }
 
+TD_NOINLINE td_bits td_exempt_among(const td_row *row, uint32_t g, td_bits bits) {
+    td_bits exempt = 0;
+    TD_EACH_BIT (j, bits)
+        exempt |= (td_bits)(td_find_cell(row->spared, td_token(row, td_slot(g, j)))->tag != 0) << j;
+    return exempt;
+}
+
 TD_INLINE void td_apply_ceiling(const td_row *row, uint32_t g, float *span) {
-    td_keep(~td_reach_rank(row, g, span, row->ceiling + 1), span, row->blank, span);
+    td_bits above = td_reach_rank(row, g, span, row->ceiling + 1);
+    if (above && row->exempt_ceiling > row->ceiling)
+        above &=
+            ~td_exempt_among(row, g, above & ~td_reach_rank(row, g, span, row->exempt_ceiling + 1));
+    td_keep(~above, span, row->blank, span);
 }
 
 /* Any span of any row, after the edits in the contract's order. */

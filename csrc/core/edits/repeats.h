@@ -16,20 +16,6 @@
                             rest_ && ((i) = line_ * TD_LINE + td_lowest_bit(rest_) - 1, true); \
                             rest_ &= rest_ - 1)
 
-TD_INLINE td_table td_index_breakers(const td_row *row) {
-    const td_view breakers = row->dry_breakers;
-    const uint32_t count = (uint32_t)row->plan->dry_breakers.length;
-    const td_table table = {row->scratch.breakers, (uint32_t)td_table_cells(count) - 1};
-    td_clear_table(table);
-    TD_SHARE (i, count) {
-        const int64_t id = td_id_at(&breakers, i);
-        if (id >= 0)
-            td_claim_cell(table, td_narrow_id(id));
-    }
-    td_team_sync();
-    return table;
-}
-
 /* The bits of a line that stand for the n ids. */
 TD_INLINE uint32_t td_all_of_line(uint32_t line, uint32_t n) {
     return UINT32_MAX >> (TD_LINE - 1 - TD_MIN(n - line * TD_LINE, TD_LINE - 1)) &
@@ -49,6 +35,10 @@ TD_INLINE uint32_t td_count_unbroken(const td_row *row, td_table breakers, uint3
     return (uint32_t)~td_team_max(~(int64_t)unbroken);
 }
 
+TD_INLINE int64_t td_window_size(int64_t setting) {
+    return setting > 0 ? setting : INT64_MAX;
+}
+
 /* Fills recent_ids, and returns how many. For TD_EACH_REPEAT, recent_runs[i + 1] belongs to
  * recent_ids[i]: it is TD_BANNED, or 1 more than the L that DRY penalises. That covers the worst
  * of each token. Ends with no sync. */
@@ -60,9 +50,11 @@ TD_NOINLINE uint32_t td_find_repeats(const td_row *row) {
     uint32_t *ids = row->scratch.recent_ids, *runs = row->scratch.recent_runs;
     uint32_t *repeats = row->scratch.repeats;
     td_window windows[2];
-    td_last_entries(row, ngram > 0 ? 0 : settings->dry_window, windows);
+    const int64_t for_ban = ngram > 0 ? td_window_size(settings->ngram_window) : 0;
+    const int64_t for_dry = dry ? td_window_size(settings->dry_window) : 0;
+    td_last_entries(row, TD_MAX(for_ban, for_dry), windows);
     const uint32_t n = td_list_text(windows, ids);
-    if (ngram == 1) { /* which needs no match */
+    if (ngram == 1 && for_ban >= n) { /* which needs no match */
         TD_SHARE (i, n)
             runs[i + 1] = TD_BANNED;
         TD_SHARE (line, td_count_lines(n))
@@ -74,17 +66,18 @@ TD_NOINLINE uint32_t td_find_repeats(const td_row *row) {
 
     td_table breakers = {NULL, 0};
     if (breaks)
-        breakers = td_index_breakers(row);
+        breakers = td_index_list(row->scratch.breakers, row->dry_breakers,
+                                 (uint32_t)row->plan->dry_breakers.length);
     const uint32_t unbroken = breaks ? td_count_unbroken(row, breakers, n) : n;
-    const int64_t seen = !dry ? 0 : settings->dry_window > 0 ? TD_MIN(settings->dry_window, n) : n;
+    const int64_t seen = TD_MIN(for_dry, n);
     TD_SHARE (line, td_count_lines(n)) {
         const uint32_t found = repeats[line];
         uint32_t counting = 0;
-        TD_EACH_BIT (j, dry && allowed <= 0 ? td_all_of_line(line, n) : found) {
+        TD_EACH_BIT (j, (dry && allowed <= 0) || ngram == 1 ? td_all_of_line(line, n) : found) {
             const uint32_t i = line * TD_LINE + (uint32_t)j - 1;
             const int64_t length = found >> j & 1 ? runs[i + 1] : 0;
             const int64_t run = TD_MIN(TD_MIN(length, seen - 1 - i), unbroken);
-            const bool banned = ngram > 0 && length >= ngram - 1;
+            const bool banned = i < for_ban && TD_MIN(length, for_ban - 1 - i) >= ngram - 1;
             if (banned ||
                 (i < seen && run >= allowed && !(breaks && td_find_cell(breakers, ids[i])->tag))) {
                 runs[i + 1] = banned ? TD_BANNED : (uint32_t)run + 1;

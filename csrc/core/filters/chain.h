@@ -33,7 +33,7 @@ TD_INLINE td_kept td_apply_min_p(td_row *row, td_kept kept, td_scale scale) {
 TD_INLINE bool td_can_defer(const td_row *row) {
     const td_features served = TD_EVERYDAY_FILTERS | TD_ORDERS | TD_TIE_RULES | TD_PATCHES |
                                TD_MASKS | TD_F(DENSE_BIAS) | TD_F(UNFILTERED_LOGPROBS) |
-                               TD_F(RAW_LOGPROBS) | TD_F(MANY_DRAWS) | TD_F(DRAFTS) | TD_SOURCES |
+                               TD_F(RAW_LOGPROBS) | TD_F(MANY_DRAWS) | TD_DRAFTED | TD_SOURCES |
                                (TD_DRAWS_ROUGHLY ? TD_F(IDS) : 0);
     const td_stretch draws = td_my_draws(row);
     return td_has_only(row, served) && draws.end - draws.start <= TD_FEW_DRAWS &&

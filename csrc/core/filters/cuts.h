@@ -43,12 +43,14 @@ TD_NOINLINE td_kept td_keep_from(td_row *row, td_kept kept, td_rank lo) {
 }
 
 /* Drops the tokens that rank above `hi`. That is done as an edit which bans them, so the kept set
- * still starts at the row's best token, as all that reads the summary assumes. */
-TD_NOINLINE td_kept td_drop_above(td_row *row, td_kept kept, td_rank hi) {
+ * still starts at the row's best token, as all that reads the summary assumes. If it `spares`,
+ * those of row->spared stay. */
+TD_NOINLINE td_kept td_drop_above(td_row *row, td_kept kept, td_rank hi, bool spares) {
     if (hi >= kept.range.hi)
         return kept;
     td_team_sync(); /* members may still be reading the row */
     if (td_leads()) {
+        row->exempt_ceiling = TD_MIN(row->exempt_ceiling, spares ? kept.range.hi : hi);
         row->ceiling = TD_MIN(row->ceiling, hi);
         row->edits |= TD_F(CEILING);
         row->totalled_to = INT64_MAX;

@@ -105,7 +105,7 @@ TD_NOINLINE td_range td_typical_range(td_row *row, td_kept *kept, td_scale scale
 TD_NOINLINE td_kept td_apply_typical(td_row *row, td_kept kept) {
     kept = td_list_if_few(row, kept);
     const td_range range = td_typical_range(row, &kept, td_filter_scale(row, kept.max));
-    return td_drop_above(row, td_cut(row, kept, range.lo), range.hi);
+    return td_drop_above(row, td_cut(row, kept, range.lo), range.hi, false);
 }
 
 #endif

@@ -7,6 +7,7 @@
 #include "core/filters/cuts.h"
 #include "core/row/noise.h"
 #include "core/row/span.h"
+#include "core/row/table.h"
 #include "core/row/team.h"
 #include "core/row/weight.h"
 #include "core/select/kept.h"
@@ -37,7 +38,13 @@ TD_NOINLINE td_kept td_apply_xtc(td_row *row, td_kept kept) {
                         td_kept_totals(row, kept, td_filter_scale(row, kept.max)).count - dropped <
                             (double)row->settings.min_keep))
         return kept;
-    return td_drop_above(row, kept, ~td_crew_max(~last));
+    const uint32_t exempt = (uint32_t)row->plan->exempt.length;
+    if (exempt) {
+        const td_table spared = td_index_list(row->scratch.spared, row->exempt, exempt);
+        if (td_leads())
+            row->spared = spared;
+    }
+    return td_drop_above(row, kept, ~td_crew_max(~last), exempt > 0);
 }
 
 #endif

@@ -1,4 +1,5 @@
-/* The end of a row: a bad one's results and fault, or a good one's step. */
+/* The end of a row: a bad one's results and fault, a skipped one's results, or a good one's step.
+ */
 #ifndef TD_CORE_OUTPUT_FAULTS_H
 #define TD_CORE_OUTPUT_FAULTS_H
 
@@ -78,11 +79,19 @@ TD_NOINLINE void td_finish_bad_row(td_row *row, float max) {
         td_raise_flag(plan->any_bad);
 }
 
+TD_NOINLINE void td_finish_skipped_row(const td_row *row) {
+    if (TD_ON(row, FILTERED))
+        td_fill_filtered(row, row->blank);
+    if (td_team() > 0 || !td_is_first_share(row))
+        return;
+    td_put_skipped(row->plan, row->index, td_member(), td_members());
+    if (td_leads())
+        td_clear_fault(row->plan, row->number);
+}
+
 /* The end of a good row, for the one member that writes it. */
 TD_INLINE void td_close_alone(const td_plan *plan, const td_row *row) {
-    const td_fault none = {TD_CAUSE_NONE, 0, 0};
-    if (plan->faults)
-        plan->faults[row->number] = none;
+    td_clear_fault(plan, row->number);
     if (plan->advance == TD_ADVANCE_GOOD_ROWS && !td_has(row, TD_SETTLED_LATER))
         td_put_step(plan, row->index, row->settings.step + 1);
 }

@@ -149,7 +149,9 @@ TD_INLINE void td_put_report(const td_row *row, const td_plan *plan, float max, 
     TD_SHARE_RESULTS (draw, draws) {
         if (TD_ON(row, MANY_DRAWS))
             value = td_load_float(td_item(&row->logprob, draw), TD_FLOAT32);
-        td_put_float(&row->logprob, draw, td_logprob(scale, log_total, value));
+        const bool missing = TD_ON(row, DISTINCT) && td_id_at(&row->tokens, draw) < 0;
+        td_put_float(&row->logprob, draw,
+                     missing ? -INFINITY : td_logprob(scale, log_total, value));
     }
     td_put_totals(row, (int64_t)totals.count,
                   (float)log_total - (float)totals.moment / (float)totals.mass);

@@ -51,10 +51,23 @@ typedef struct td_torch {
     td_array twisted;    /* CPU: for each token id, two outputs of MT19937 before tempering */
 } td_torch;
 
-typedef enum td_verify { TD_NO_DRAFTS, TD_BY_TOKEN, TD_BY_CHANCE } td_verify;
+/* What a call of `Completions` does with its texts: see plan/texts.h. */
+typedef enum td_action { TD_APPEND, TD_PROPOSE, TD_STOP } td_action;
+typedef enum td_reason { TD_UNFINISHED, TD_BY_STOP, TD_BY_LENGTH, TD_BY_BAD_ROW } td_reason;
 
-/* Column `where` of the draft's probabilities holds `value`; or `where` is -1, and all are 0. */
-#define TD_CAUSE_DRAFT TD_CAUSE_PRIVATE
+/* The texts that a call's rows, or in verify its sequences, continue. Each is the start of a row of
+ * `history`, without padding. `step` is its length, `prompt_length` its prompt's, and `skip` says
+ * whether it is finished. Those three and the arrays here are in C order, and their integers have
+ * 32 or 64 bits. To propose, `drafts` are each row's own. To stop, `mask` marks the rows. */
+typedef struct td_completions {
+    td_action action;
+    bool all_or_none; /* on the host: one bad row holds every text back */
+    int64_t pad_token;
+    td_sequences stop_sequences;
+    td_array max_tokens, lengths, reasons;  /* one item for each text; reasons are TD_UINT8 */
+    td_array tokens;                        /* as many as the greatest max_tokens */
+    td_array logprobs, entropies, supports; /* as many again, if the call has those results */
+} td_completions;
 
 typedef struct td_extras {
     td_trial trial;
@@ -64,12 +77,7 @@ typedef struct td_extras {
      * is true it must stay so. The call then ends soon, and what it wrote means nothing. */
     bool (*must_stop)(void);
 
-    /* To verify drafts, row axis 0 runs over the positions of a sequence. Settings, the history,
-     * `drafts` and `emitted` have stride 0 along it, and a position gets one token. */
-    td_verify verify;
-    td_array drafts;      /* integers, one fewer than the positions */
-    td_array draft_probs; /* floats, one for each column; not read at the last position */
-    td_array emitted;     /* TD_INT64, written */
+    const td_completions *completions; /* or NULL */
 } td_extras;
 
 #endif

@@ -13,14 +13,16 @@ typedef uint64_t td_features;
 #define TD_FEATURES(X)                                                                             \
     /* Switched on by a setting: see TD_SETTINGS */                                                \
     X(GREEDY) X(TOP_K) X(TOP_P) X(MIN_P) X(MIN_KEEP) X(SIGMA) X(TYPICAL) X(EPSILON) X(ETA) X(XTC)  \
-    X(TOP_H) X(PENALTIES) X(NGRAM_BAN) X(DRY)                                                      \
+    X(TOP_H) X(PENALTIES) X(NGRAM_BAN) X(DRY) X(MIN_TOKENS) X(SKIP)                                \
     /* By an array that is present: see TD_ARRAYS */                                               \
-    X(SPARSE_BIAS) X(DENSE_BIAS) X(MASK) X(BITMASK) X(IDS) X(FILTERED)                             \
+    X(SPARSE_BIAS) X(DENSE_BIAS) X(MASK) X(BITMASK) X(IDS) X(FILTERED) X(BANNED) X(SEQUENCE_BAN)   \
+    X(EXEMPT) X(DRAFTS) X(DRAFT_PROBS)                                                             \
     /* By an option of the call: see plan.c */                                                     \
     X(JOINT) X(MIN_P_FIRST) X(TEMPERATURE_LAST) X(KEEP_TIES) X(TRANSFORMERS_TIES)                  \
     X(KEPT_LOGPROBS) X(UNFILTERED_LOGPROBS) X(RAW_LOGPROBS) X(MANY_DRAWS) X(TORCH_NOISE)           \
-    X(DRAFTS) X(DRAFT_PROBS)                                                                       \
-    X(ROW_SETTINGS) /* a setting that is not the noise's has a value for each row */               \
+    X(DISTINCT)                                                                                    \
+    X(PROPOSED)     /* a drafter's own drafts follow the history */                                \
+    X(ROW_SETTINGS) /* a filter, the temperature or the count has a value for each row */          \
     /* Found on the way */                                                                         \
     X(SCATTERED)    /* on a GPU, items are misaligned, or those of a long array not adjacent */    \
     X(FAR)          /* some of the scratch is not in near memory */                                \
@@ -48,14 +50,17 @@ TD_STATIC_ASSERT(TD_FEATURE_COUNT <= 8 * sizeof(td_features), "a feature is a bi
 #define TD_EVERYDAY_FILTERS (TD_F(TOP_K) | TD_F(TOP_P) | TD_F(MIN_P) | TD_F(MIN_KEEP))
 #define TD_REPEATS (TD_F(NGRAM_BAN) | TD_F(DRY))
 #define TD_HISTORY_EDITS (TD_F(PENALTIES) | TD_REPEATS)
-#define TD_PATCHES (TD_HISTORY_EDITS | TD_F(SPARSE_BIAS))
+#define TD_LIST_EDITS (TD_F(BANNED) | TD_F(SEQUENCE_BAN) | TD_F(MIN_TOKENS) | TD_F(EXEMPT))
+#define TD_NEED_HISTORY (TD_HISTORY_EDITS | TD_F(SEQUENCE_BAN) | TD_F(MIN_TOKENS))
+#define TD_PATCHES (TD_HISTORY_EDITS | TD_LIST_EDITS | TD_F(SPARSE_BIAS))
+#define TD_DRAFTED (TD_F(DRAFTS) | TD_F(PROPOSED))
 #define TD_MASKS (TD_F(MASK) | TD_F(BITMASK))
 #define TD_LOGPROBS (TD_F(KEPT_LOGPROBS) | TD_F(UNFILTERED_LOGPROBS) | TD_F(RAW_LOGPROBS))
 
 /* What changes neither a row's values nor its kept set: the choice of draws and of results. */
-#define TD_OUTCOMES                                                                       \
-    (TD_LOGPROBS | TD_F(FILTERED) | TD_F(MANY_DRAWS) | TD_F(TORCH_NOISE) | TD_F(DRAFTS) | \
-     TD_F(DRAFT_PROBS))
+#define TD_OUTCOMES                                                                         \
+    (TD_LOGPROBS | TD_F(FILTERED) | TD_F(MANY_DRAWS) | TD_F(DISTINCT) | TD_F(TORCH_NOISE) | \
+     TD_DRAFTED | TD_F(DRAFT_PROBS))
 
 /* What changes nothing but where settings, values, scratch and work lie. */
 #define TD_SOURCES (TD_F(ROW_SETTINGS) | TD_F(SCATTERED) | TD_F(FAR) | TD_F(SHARED))

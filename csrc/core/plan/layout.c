@@ -37,16 +37,22 @@ static void size_pieces(td_plan *plan, bool patches_first, size_t *sizes) {
     TD_NEED_FOR_EACH_GROUP(bound, 1);
     if (td_keeps_given_maxima(plan, features))
         TD_NEED_FOR_EACH_GROUP(given_max, 1);
+    if (features & TD_F(XTC) && plan->exempt.length)
+        TD_NEED(spared, td_table_cells(plan->exempt.length));
+    if (features & TD_F(DISTINCT))
+        TD_NEED(entries, td_entry_room((uint32_t)plan->tokens.length, !patches_first));
     if (!(features & TD_PATCHES))
         return;
 
-    const size_t patches = TD_MIN((size_t)(plan->remembered + plan->bias_ids.length), columns);
+    const size_t linked = !patches_first && features & TD_F(EXEMPT) ? plan->exempt.length : 0;
+    const size_t named = plan->remembered + plan->bias_ids.length + td_most_bans(plan) + linked;
+    const size_t patches = TD_MIN(named, columns);
     TD_NEED_FOR_EACH_GROUP(touched, TD_GROUP / 32);
     TD_NEED_FOR_EACH_GROUP(starts, 1);
     TD_NEED(marks, patches);
     if (!patches_first) {
         TD_NEED_FOR_EACH_GROUP(stale, 1);
-        TD_NEED(links, (size_t)plan->remembered + plan->bias_ids.length + 1);
+        TD_NEED(links, named + 1);
     }
     if (features & TD_F(SPARSE_BIAS))
         TD_NEED(biases, patches);

@@ -19,6 +19,12 @@ typedef struct td_cell {
     uint32_t word;
 } td_cell;
 
+/* A token in a race, with its score. */
+typedef struct td_entry {
+    double score;
+    td_rank rank;
+} td_entry;
+
 /* A kernel whose pieces are all near has a pointer type that says so. */
 #ifndef TD_PIECE_OF
 #define TD_PIECE_OF(type) type *
@@ -79,7 +85,9 @@ typedef struct td_scratch {
     };
     TD_PIECE_OF(uint32_t) recent_runs;
 
-    TD_PIECE_OF(td_cell) columns; /* a table of the row's `ids` */
+    TD_PIECE_OF(td_cell) columns;  /* a table of the row's `ids` */
+    TD_PIECE_OF(td_cell) spared;   /* and of `exempt`, for XTC */
+    TD_PIECE_OF(td_entry) entries; /* see core/draw/distinct.h */
 } td_scratch;
 
 #define TD_PIECE(name) (offsetof(td_scratch, name) / sizeof(void *))
@@ -94,6 +102,11 @@ typedef struct td_layout {
 } td_layout;
 
 TD_STATIC_ASSERT(TD_PIECE_COUNT <= 32, "a piece is a bit of td_layout.far");
+
+/* The entries from which n distinct draws are sorted out. */
+TD_HOST_DEVICE uint32_t td_entry_room(uint32_t n, bool solo) {
+    return TD_MAX(2 * n, solo ? 32u : 128u);
+}
 
 /* Cells for a table that stays at most half full. */
 TD_HOST_DEVICE uint64_t td_table_cells(uint64_t entries) {

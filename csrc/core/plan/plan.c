@@ -78,21 +78,26 @@ static bool steps_have_room(const td_call *call, const td_plan *plan, bool for_s
     return has_room(plan, &steps, for_sequence);
 }
 
-static td_status take_arrays(const td_call *call, const td_extras *extras, td_plan *plan) {
+static td_status take_arrays(const td_call *call, td_plan *plan) {
     td_status status = TD_OK;
     bool fit = true;
     plan->present = 0;
-#define TD_X(name, owner, types, lengths, group, feature)                        \
-    plan->name.type = TD_NONE;                                                   \
-    plan->name.length = 0;                                                       \
-    if (present(&owner->name) && status == TD_OK) {                              \
-        status = take(plan, TD_ARRAY_##name, &owner->name, types, lengths);      \
-        plan->fixed |= TD_F(feature);                                            \
-        fit &= TD_IN_##group != TD_IN_RESULT ||                                  \
-               has_room(plan, &plan->name, TD_ARRAY_##name == TD_ARRAY_emitted); \
+#define TD_X(name, types, lengths, group, feature)                                     \
+    plan->name.type = TD_NONE;                                                         \
+    plan->name.length = 0;                                                             \
+    if (present(TD_ARRAY_OF(call, name)) && status == TD_OK) {                         \
+        status = take(plan, TD_ARRAY_##name, TD_ARRAY_OF(call, name), types, lengths); \
+        plan->fixed |= TD_F(feature);                                                  \
+        fit &= TD_IN_##group != TD_IN_RESULT ||                                        \
+               has_room(plan, &plan->name, TD_ARRAY_##name == TD_ARRAY_emitted);       \
     }
     TD_ARRAYS(TD_X)
 #undef TD_X
+    const td_sequences *banned = &call->banned_sequences;
+    if (present(&banned->ids) && (banned->count < 0 || banned->count > TD_MAX_ITEMS))
+        return TD_BAD_SHAPE;
+    plan->sequence_count = plan->banned_sequences.length ? (uint32_t)banned->count : 0;
+    plan->sequence_stride = banned->stride;
     return status != TD_OK || (fit && holds_aligned_words(&plan->top_ids)) ? status : TD_BAD_TYPE;
 }
 
@@ -124,19 +129,22 @@ static td_status take_row_setting(td_plan *plan, int setting, const td_array *ro
         plan->step_at = plan->row_settings;
     plan->row_settings++;
     plan->features |= TD_FEATURE_BIT(to->feature);
-    plan->fixed |= settings[setting].group == TD_IN_NOISE ? 0 : TD_F(ROW_SETTINGS);
+    const td_keyword_group group = settings[setting].group;
+    if (group == TD_IN_FILTER || group == TD_IN_COLUMNS || setting == TD_SETTING_temperature)
+        plan->fixed |= TD_F(ROW_SETTINGS);
     if (rows->type == TD_INDEX && setting == TD_SETTING_lane)
         return TD_OK;
-    return rows->data && has_type(rows, to->domain == TD_BITS ? TD_INTEGERS : TD_NUMBERS)
-               ? TD_OK
-               : TD_BAD_TYPE;
+    const uint32_t types = to->domain == TD_FLAG   ? TD_FLAGS
+                           : to->domain == TD_BITS ? TD_INTEGERS
+                                                   : TD_NUMBERS;
+    return rows->data && has_type(rows, types) ? TD_OK : TD_BAD_TYPE;
 }
 
 /* The lanes that the contract gives a call that names none. */
 static td_array default_lanes(const td_call *call) {
     td_array lanes = {.type = TD_INDEX};
     int64_t stride = 1;
-    for (int axis = 0; axis < TD_ROW_AXES; axis++) {
+    for (int axis = present(&call->emitted); axis < TD_ROW_AXES; axis++) {
         if (present(&call->seed.rows) && call->seed.rows.row_stride[axis] != 0)
             continue;
         lanes.row_stride[axis] = stride;
@@ -198,7 +206,9 @@ static bool options_are_known(const td_call *call) {
 static bool parts_agree(const td_call *call, const td_plan *plan) {
     const td_type step = call->step.rows.type;
     bool edits = present(&call->bias) || present(&call->mask) || present(&call->bitmask) ||
-                 present(&call->history) || present(&call->bias_ids);
+                 present(&call->history) || present(&call->bias_ids) || present(&call->banned) ||
+                 present(&call->banned_sequences.ids) || present(&call->stop_tokens) ||
+                 present(&call->emitted);
     bool details = present(&call->top_ids) || present(&call->support) || present(&call->entropy);
     if (!call->logits && (edits || is_on(&call->temperature, 1)))
         return false;
@@ -208,9 +218,57 @@ static bool parts_agree(const td_call *call, const td_plan *plan) {
            present(&call->top_ids) == present(&call->top_logprobs) &&
            present(&call->bias_ids) == present(&call->bias_values) &&
            (!present(&call->ids) || call->vocab_offset == 0) &&
+           (!call->distinct || plan->tokens.length <= TD_MAX_DISTINCT) &&
            (!call->force_drawn || plan->tokens.length == 1) &&
            (!call->advance || step == TD_INT32 || step == TD_INT64);
 }
+
+/* For a call that has one of verify's arrays. */
+static td_status check_sequences(const td_call *call, const td_plan *plan) {
+    if (!present(&call->emitted) || !present(&call->drafts) || plan->tokens.length != 1)
+        return TD_BAD_COMBINATION;
+    if (call->drafts.length != call->rows[0] - 1)
+        return TD_BAD_SHAPE;
+    const td_array *lists[] = {&plan->history,     &plan->dry_breakers, &plan->bias_ids,
+                               &plan->bias_values, &plan->banned,       &plan->banned_sequences,
+                               &plan->stop_tokens, &plan->exempt,       &plan->drafts,
+                               &plan->emitted};
+    bool shared = true;
+    for (size_t i = 0; i < sizeof lists / sizeof(void *); i++)
+        shared &= !lists[i]->length || lists[i]->row_stride[0] == 0;
+    for (int i = 0; i < plan->row_settings; i++)
+        shared &= plan->per_row[i].row_stride[0] == 0;
+    return shared || plan->rows[0] == 1 ? TD_OK : TD_BAD_TYPE;
+}
+
+/* ---- Texts ---- */
+
+static td_integers integers_of(const td_array *array) {
+    return (td_integers){(uintptr_t)array->data + (td_type_size(array->type) == 8)};
+}
+
+static void take_texts(const td_call *call, const td_completions *from, td_plan *plan) {
+    plan->texts = (td_texts){
+        .finished = call->skip.rows.data,
+        .reasons = from->reasons.data,
+        .steps = integers_of(&call->step.rows),
+        .prompt_lengths = integers_of(&call->prompt_length.rows),
+        .max_tokens = integers_of(&from->max_tokens),
+        .lengths = integers_of(&from->lengths),
+        .tokens = integers_of(&from->tokens),
+        .supports = integers_of(&from->supports),
+        .logprobs = present(&call->logprob) ? from->logprobs.data : NULL,
+        .entropies = from->entropies.data,
+        .pad_token = from->pad_token,
+        .width = (uint32_t)from->tokens.length,
+        .action = (uint8_t)from->action,
+        .stop_sequences = from->stop_sequences,
+    };
+    if (from->action == TD_PROPOSE && plan->drafts.length)
+        plan->fixed |= TD_F(PROPOSED);
+}
+
+/* ---- The whole call ---- */
 
 static bool take_rows(const td_call *call, td_plan *plan) {
     int64_t count = 1;
@@ -230,10 +288,10 @@ static td_features features_of_options(const td_call *call, const td_extras *ext
     static const td_features ties[] = {0, TD_F(KEEP_TIES), TD_F(TRANSFORMERS_TIES)};
     static const td_features logprobs[] = {TD_F(KEPT_LOGPROBS), TD_F(UNFILTERED_LOGPROBS),
                                            TD_F(RAW_LOGPROBS)};
-    static const td_features verify[] = {0, TD_F(DRAFTS), TD_F(DRAFTS) | TD_F(DRAFT_PROBS)};
-    return orders[call->order] | ties[call->ties] | verify[extras->verify] |
+    const td_features many = TD_F(MANY_DRAWS) | (call->distinct ? TD_F(DISTINCT) : 0);
+    return orders[call->order] | ties[call->ties] |
            (present(&call->logprob) ? logprobs[call->logprobs_of] : 0) |
-           (present(&call->tokens) && call->tokens.length > 1 ? TD_F(MANY_DRAWS) : 0) |
+           (present(&call->tokens) && call->tokens.length > 1 ? many : 0) |
            (extras->torch.source ? TD_F(TORCH_NOISE) : 0) |
            (extras->trial.forced & TD_FORCE_EXACT ? TD_F(EXACT) : 0) |
            (extras->trial.forced & TD_FORCE_NO_SHORTCUTS ? TD_F(UNKNOWN) : 0);
@@ -242,8 +300,12 @@ static td_features features_of_options(const td_call *call, const td_extras *ext
 /* Leaves out the features that have nothing to act on. */
 static void settle_features(td_plan *plan) {
     const uint32_t entries = (uint32_t)(plan->history.length + plan->drafts.length);
+    const bool shields =
+        plan->exempt.length && entries && (plan->features | plan->fixed) & TD_HISTORY_EDITS;
     const td_features idle =
-        (entries ? 0 : TD_HISTORY_EDITS) | (plan->bias_ids.length ? 0 : TD_F(SPARSE_BIAS));
+        (entries ? 0 : TD_HISTORY_EDITS) | (plan->bias_ids.length ? 0 : TD_F(SPARSE_BIAS)) |
+        (plan->banned.length ? 0 : TD_F(BANNED)) | (plan->sequence_count ? 0 : TD_F(SEQUENCE_BAN)) |
+        (plan->stop_tokens.length ? 0 : TD_F(MIN_TOKENS)) | (shields ? 0 : TD_F(EXEMPT));
     plan->fixed = td_in_effect(plan->fixed & ~idle);
     plan->features = (plan->features | plan->fixed) & ~idle;
     if (plan->fixed & TD_F(GREEDY))
@@ -254,6 +316,7 @@ static void settle_features(td_plan *plan) {
 static void state_facts(td_plan *plan) {
     plan->facts = (td_facts){
         .ceiling = INT64_MAX,
+        .exempt_ceiling = INT64_MAX,
         .totalled_to = INT64_MAX,
         .skew = plan->vocab_offset % TD_GROUP,
         .first_id = plan->vocab_offset / TD_GROUP * TD_GROUP,
@@ -274,19 +337,26 @@ static td_status plan_whole_call(const td_call *call, td_plan *plan) {
     if (plan->row_count == 0)
         return TD_OK;
     plan->features = plan->fixed = 0;
-    td_status status = take_arrays(call, extras, plan);
+    td_status status = take_arrays(call, plan);
     if (status == TD_OK)
         status = present(&call->input) ? take_settings(call, plan) : TD_BAD_COMBINATION;
     if (status != TD_OK)
         return status;
     if (!parts_agree(call, plan))
         return TD_BAD_COMBINATION;
-    if (call->advance && !steps_have_room(call, plan, extras->verify))
+    const bool drafted = present(&call->emitted) || present(&call->draft_probs) ||
+                         (present(&call->drafts) && !extras->completions);
+    if (drafted && (status = check_sequences(call, plan)) != TD_OK)
+        return status;
+    if (call->advance && !steps_have_room(call, plan, drafted))
         return TD_BAD_TYPE;
     if (!options_are_known(call))
         return TD_BAD_SETTING;
 
     plan->fixed |= features_of_options(call, extras);
+    plan->texts.finished = NULL;
+    if (extras->completions)
+        take_texts(call, extras->completions, plan);
     settle_features(plan);
     plan->vocab_offset = (uint32_t)call->vocab_offset;
     const int64_t k = plan->constants.top_k;

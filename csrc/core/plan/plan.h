@@ -30,6 +30,7 @@ typedef struct td_row_setting {
     td_features features;                                                                     \
     td_features edits; /* those of them that reading a span has to apply */                   \
     td_rank ceiling;   /* the last edit, which bans the tokens that rank above it */          \
+    td_rank exempt_ceiling; /* the same for exempt tokens, which XTC spares */                \
     td_rank totalled_to; /* the row's `cut_totals` are of the tokens that reach it */            \
     double inverse_temperature; /* that the filters see */                                    \
     uint32_t count, skew, groups;                                                             \
@@ -49,15 +50,34 @@ typedef struct td_facts {
     TD_FACTS
 } td_facts;
 
+/* Adjacent integers of 32 or 64 bits. */
+typedef struct td_integers {
+    uintptr_t bits; /* their address, plus 1 if they have 64 */
+} td_integers;
+
+/* td_completions, in the few bytes that a kernel's parameters can spare. */
+typedef struct td_texts {
+    uint8_t *finished; /* NULL in a call without texts */
+    uint8_t *reasons;
+    td_integers steps, prompt_lengths, max_tokens, lengths, tokens, supports;
+    float *logprobs, *entropies;
+    int64_t pad_token;
+    uint32_t width; /* of `tokens` */
+    uint8_t action;
+    td_sequences stop_sequences;
+} td_texts;
+
 typedef struct td_plan {
     td_features features; /* that some row may have */
     td_features fixed;    /* that each row has, whatever its own settings */
     uint32_t rows[TD_ROW_AXES], row_count;
     uint32_t vocab_offset, list_size;
-    uint32_t slice_groups; /* of a row, for each team that shares it */
-    uint32_t shares;       /* into which SHARED divides a row's draws and its top list */
-    uint32_t remembered;   /* the most entries of history and drafts that a row's edits read */
-    uint32_t present;      /* a bit for each array that has items */
+    uint32_t slice_groups;   /* of a row, for each team that shares it */
+    uint32_t shares;         /* into which SHARED divides a row's draws and its top list */
+    uint32_t remembered;     /* the most entries of history and drafts that a row's edits read */
+    uint32_t present;        /* a bit for each array that has items */
+    uint32_t sequence_count; /* of banned_sequences */
+    int64_t sequence_stride;
     uint8_t logits, advance, force_drawn;
     uint8_t row_settings, step_at; /* how many of `per_row` are in use, and which is the step */
     td_fault *faults;
@@ -65,6 +85,7 @@ typedef struct td_plan {
     td_trial trial;
     bool (*must_stop)(void);
     td_torch torch;
+    td_texts texts;
     td_facts facts;        /* of a row that has no settings of its own but the noise's */
     td_settings constants; /* with the default for a setting that has a value for each row */
     td_layout layout;
@@ -127,6 +148,26 @@ TD_HOST_DEVICE void td_store_item(const td_array *array, const uint32_t *index, 
 
 TD_HOST_DEVICE const char *td_setting_item(const td_row_setting *setting, const uint32_t *index) {
     return setting->data + td_row_offset(index, setting->row_stride);
+}
+
+/* NULL unless the setting has a value for each row. */
+TD_HOST_DEVICE const td_row_setting *td_per_row(const td_plan *plan, int setting) {
+    TD_ROLLED
+    for (int i = 0; i < plan->row_settings; i++) {
+        if (plan->per_row[i].setting == setting)
+            return &plan->per_row[i];
+    }
+    return NULL;
+}
+
+/* An integer setting, for a row that is not open. */
+TD_HOST_DEVICE int64_t td_setting_of(const td_plan *plan, const uint32_t *index, int setting) {
+    const td_row_setting *each = td_per_row(plan, setting);
+    td_value value = plan->constants.all[setting];
+    if (each)
+        td_read_setting(TD_ANY_INTEGER, td_setting_item(each, index), (td_type)each->type, 0,
+                        &value);
+    return value.integer;
 }
 
 /* Checks a call, and fills all of the plan but its layout and slices. */

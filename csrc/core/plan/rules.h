@@ -58,10 +58,17 @@ TD_HOST_DEVICE bool td_keeps_given_maxima(const td_plan *plan, td_features featu
            plan->top_ids.length;
 }
 
-/* Fills in the facts that depend on a row's settings. A row that is refused has no columns. */
+/* How many ids the lists can ban in a row. */
+TD_HOST_DEVICE uint32_t td_most_bans(const td_plan *plan) {
+    return (uint32_t)plan->banned.length + plan->sequence_count +
+           (plan->features & TD_F(MIN_TOKENS) ? (uint32_t)plan->stop_tokens.length : 0);
+}
+
+/* Fills in the facts that depend on a row's settings. A row that is refused or skipped has no
+ * columns. */
 TD_HOST_DEVICE void td_derive(const td_plan *plan, td_features features,
                               const td_settings *settings, td_facts *facts) {
-    const uint32_t count = features & TD_F(REFUSED) ? 0 : (uint32_t)settings->count;
+    const uint32_t count = features & (TD_F(REFUSED) | TD_F(SKIP)) ? 0 : (uint32_t)settings->count;
     facts->features = features;
     facts->edits = features & ~(TD_AS_GIVEN | TD_PATCHES); /* patches count once they are built */
     if (!(features & (TD_F(BITMASK) | TD_PATCHES)))        /* which go by id */

@@ -12,6 +12,7 @@ typedef enum td_domain {
     TD_FROM_ONE,
     TD_WORD,    /* [0, 2^32) */
     TD_COLUMNS, /* [0, number of columns] */
+    TD_FLAG,    /* a bool */
     TD_BITS,    /* any integer, taken mod 2^64 */
     TD_NOT_NAN,
     TD_FINITE,
@@ -34,6 +35,7 @@ typedef enum td_keyword_group {
     TD_IN_EDIT,
     TD_IN_COLUMNS,
     TD_IN_NOISE,
+    TD_IN_RUN,
     TD_IN_VERIFY,
     TD_IN_RESULT
 } td_keyword_group;
@@ -50,13 +52,16 @@ typedef enum td_keyword_group {
     X(frequency_penalty,    real,    TD_FINITE,      0,      EDIT,    UNLIKE,  PENALTIES)          \
     X(presence_penalty,     real,    TD_FINITE,      0,      EDIT,    UNLIKE,  PENALTIES)          \
     X(history_length,       integer, TD_ANY_INTEGER, TD_ALL, EDIT,    NEVER,   NONE)               \
+    X(history_start,        integer, TD_ANY_INTEGER, 0,      EDIT,    NEVER,   NONE)               \
     X(penalty_window,       integer, TD_ANY_INTEGER, 0,      EDIT,    NEVER,   NONE)               \
     X(prompt_length,        integer, TD_ANY_INTEGER, 0,      EDIT,    NEVER,   NONE)               \
     X(no_repeat_ngram_size, integer, TD_ANY_INTEGER, 0,      EDIT,    ABOVE,   NGRAM_BAN)          \
+    X(ngram_window,         integer, TD_ANY_INTEGER, 0,      EDIT,    NEVER,   NONE)               \
     X(dry_multiplier,       real,    TD_FINITE,      0,      EDIT,    UNLIKE,  DRY)                \
     X(dry_base,             real,    TD_POSITIVE,    1.75,   EDIT,    NEVER,   NONE)               \
     X(dry_allowed_length,   integer, TD_ANY_INTEGER, 2,      EDIT,    NEVER,   NONE)               \
     X(dry_window,           integer, TD_ANY_INTEGER, 0,      EDIT,    NEVER,   NONE)               \
+    X(min_tokens,           integer, TD_ANY_INTEGER, 0,      EDIT,    ABOVE,   MIN_TOKENS)         \
     X(top_n_sigma,          real,    TD_NOT_NAN,     0,      FILTER,  ABOVE,   SIGMA)              \
     X(top_h,                real,    TD_NOT_NAN,     1,      FILTER,  BELOW,   TOP_H)              \
     X(typical_p,            real,    TD_NOT_NAN,     1,      FILTER,  BELOW,   TYPICAL)            \
@@ -65,6 +70,7 @@ typedef enum td_keyword_group {
     X(xtc_probability,      real,    TD_NOT_NAN,     0,      FILTER,  ABOVE,   XTC)                \
     X(xtc_threshold,        real,    TD_NOT_NAN,     0.1,    FILTER,  NEVER,   NONE)               \
     X(count,                integer, TD_COLUMNS,     TD_ALL, COLUMNS, NEVER,   NONE)               \
+    X(skip,                 integer, TD_FLAG,        0,      RUN,     ABOVE,   SKIP)               \
     X(seed,                 integer, TD_BITS,        0,      NOISE,   NEVER,   NONE)               \
     X(step,                 integer, TD_WORD,        0,      NOISE,   NEVER,   NONE)               \
     X(lane,                 integer, TD_WORD,        TD_DEFAULT_LANE, NOISE, NEVER, NONE)
@@ -102,7 +108,7 @@ TD_STATIC_ASSERT(TD_SETTING_COUNT <= UINT8_MAX, "the plan numbers it in a byte")
 /* The features under which a row's values are read as they were given. */
 #define TD_AS_GIVEN                                                                    \
     (TD_F(GREEDY) | TD_FILTERS | TD_ORDERS | TD_TIE_RULES | TD_OUTCOMES | TD_SOURCES | \
-     TD_F(EXACT) | TD_F(REFUSED))
+     TD_F(EXACT) | TD_F(REFUSED) | TD_F(SKIP))
 
 TD_HOST_DEVICE bool td_domain_is_integer(td_domain domain) {
     return domain <= TD_BITS;
@@ -119,6 +125,7 @@ TD_HOST_DEVICE bool td_is_on(td_switch when, td_domain domain, td_value given, t
 TD_HOST_DEVICE bool td_accepts(td_domain domain, td_value value, int64_t columns) {
     switch (domain) {
     case TD_FROM_ONE: return value.integer >= 1;
+    case TD_FLAG: return value.integer >= 0;
     case TD_WORD: return value.integer >= 0 && value.integer <= UINT32_MAX;
     case TD_COLUMNS: return value.integer >= 0 && value.integer <= columns;
     case TD_NOT_NAN: return fabsf(value.real) <= INFINITY;

@@ -1,9 +1,52 @@
-/* What follows once all rows of a call have run: steps advance, and sequences end at their first
- * rejected draft. One thread does each of these alone. */
+/* What follows once rows have run: steps advance, sequences end at their first rejected draft, and
+ * texts take their tokens. */
 #ifndef TD_CORE_PLAN_SETTLE_H
 #define TD_CORE_PLAN_SETTLE_H
 
 #include "core/plan/plan.h"
+#include "core/plan/texts.h"
+
+/* The threads that call a td_settle_ function together: a warp, or one on the host. Each may call
+ * the rest on its own. The vote also parts all their reads before it from their writes after. */
+#ifdef __CUDACC__
+#define TD_SETTLERS 32u
+#define td_settler() (threadIdx.x % TD_SETTLERS)
+#define td_settlers_vote(mine) (__syncwarp(), __ballot_sync(~0u, mine) != 0)
+#else
+#define TD_SETTLERS 1u
+#define td_settler() 0u
+#define td_settlers_vote(mine) (mine)
+#endif
+
+TD_HOST_DEVICE bool td_is_skipped(const td_plan *plan, const uint32_t *index) {
+    return plan->features & TD_F(SKIP) && td_setting_of(plan, index, TD_SETTING_skip) > 0;
+}
+
+/* The results of a row that is skipped, but for a filtered row. Threads share out the lists. */
+TD_HOST_DEVICE void td_put_skipped(const td_plan *plan, const uint32_t *index, uint32_t first,
+                                   uint32_t step) {
+    TD_ROLLED
+    for (uint32_t i = first; i < plan->tokens.length; i += step) {
+        td_store_item(&plan->tokens, index, i, -1);
+        if (plan->logprob.length)
+            td_store_item(&plan->logprob, index, i, 0);
+    }
+    TD_ROLLED
+    for (uint32_t i = first; i < plan->top_ids.length; i += step) {
+        td_store_item(&plan->top_ids, index, i, -1);
+        td_store_item(&plan->top_logprobs, index, i, td_float_bits(-INFINITY));
+    }
+    if (first == 0 && plan->support.length)
+        td_store_item(&plan->support, index, 0, 0);
+    if (first == 0 && plan->entropy.length)
+        td_store_item(&plan->entropy, index, 0, 0);
+}
+
+TD_HOST_DEVICE void td_clear_fault(const td_plan *plan, uint32_t number) {
+    const td_fault none = {TD_CAUSE_NONE, 0, 0};
+    if (plan->faults)
+        plan->faults[number] = none;
+}
 
 TD_HOST_DEVICE void td_put_step(const td_plan *plan, const uint32_t *index, int64_t step) {
     const td_row_setting *steps = &plan->per_row[plan->step_at];
@@ -24,8 +67,8 @@ TD_HOST_DEVICE uint32_t td_settled_together(const td_plan *plan) {
     return td_verifies(plan) ? plan->rows[0] : 1;
 }
 
-/* For a row that several crews have drawn from. */
-TD_HOST_DEVICE void td_settle_shares(const td_plan *plan, uint32_t number) {
+/* For a row or a sequence that has run, unless it is bad or skipped. */
+TD_HOST_DEVICE void td_advance_if_drawn(const td_plan *plan, uint32_t number) {
     uint32_t index[TD_ROW_AXES];
     td_row_index(plan, number, index);
     if (td_load_item(&plan->tokens, index, 0) >= 0)
@@ -43,23 +86,72 @@ TD_HOST_DEVICE bool td_accepted(const td_plan *plan, const uint32_t *index) {
     return (token >= 0) & (token == td_draft_at(plan, index));
 }
 
-/* Ends the sequence whose first row has this number. False if it reached a bad row. */
-TD_HOST_DEVICE bool td_settle_sequence(const td_plan *plan, uint32_t number) {
-    uint32_t index[TD_ROW_AXES];
+/* Ends the sequence whose first row has this number. False if it reached a bad row. Its text is
+ * left alone unless it `appends`, and then it may be settled again. */
+TD_INLINE bool td_settle_sequence(const td_plan *plan, uint32_t number, bool appends) {
+    uint32_t index[TD_ROW_AXES], reached = 0;
     td_row_index(plan, number, index);
-    while (td_accepted(plan, index))
-        index[0]++;
-    const uint32_t reached = index[0] + 1;
-    const bool good = td_load_item(&plan->tokens, index, 0) >= 0;
-    td_store_item(&plan->emitted, index, 0, good ? reached : 0);
-    if (good && plan->advance == TD_ADVANCE_GOOD_ROWS)
-        td_advance_step(plan, index);
-    for (index[0] = good ? reached : 0; index[0] < plan->rows[0]; index[0]++) {
-        td_store_item(&plan->tokens, index, 0, -1);
-        if (plan->faults && index[0] >= reached)
-            plan->faults[number + index[0]].cause = TD_CAUSE_NONE;
+    td_text text = {0, 0, 0, td_is_skipped(plan, index) ? 0 : UINT32_MAX};
+    if (td_has_texts(plan))
+        text = td_open_text(plan, number / plan->rows[0]);
+    bool good = true, stopped = false;
+    for (bool accepted = true; accepted && !stopped && reached < text.room; reached++) {
+        index[0] = reached;
+        const int64_t token = td_load_item(&plan->tokens, index, 0);
+        good = token >= 0;
+        accepted = td_accepted(plan, index);
+        stopped = td_settlers_vote(
+            good && td_stops(plan, index, text, reached, token, td_settler(), TD_SETTLERS));
+    }
+    (void)td_settlers_vote(true);
+    const uint32_t count = good ? reached : 0;
+    if (td_settler() == 0) {
+        td_store_item(&plan->emitted, index, 0, count);
+        if (good && plan->advance == TD_ADVANCE_GOOD_ROWS)
+            td_advance_step(plan, index);
+        if (appends && text.room)
+            td_close_text(plan, text, count, stopped);
+    }
+    for (index[0] = td_settler(); appends && index[0] < count; index[0] += TD_SETTLERS)
+        td_append(plan, index, text, index[0], td_read_drawn(plan, index));
+    for (index[0] = count; index[0] < plan->rows[0]; index[0]++) {
+        td_put_skipped(plan, index, td_settler(), TD_SETTLERS);
+        if (td_settler() == 0 && appends)
+            td_store_item(&plan->tokens, index, 0, plan->texts.pad_token);
+        if (td_settler() == 0 && index[0] >= reached)
+            td_clear_fault(plan, number + index[0]);
     }
     return good;
+}
+
+/* Gives a text the token of its row, which has run, or else gives the row the pad token. */
+TD_INLINE void td_settle_text(const td_plan *plan, uint32_t number) {
+    const uint32_t index[TD_ROW_AXES] = {number, 0, 0};
+    const td_drawn drawn = td_read_drawn(plan, index);
+    const td_text text = td_open_text(plan, number);
+    const bool good = drawn.token >= 0 && text.room;
+    const bool stopped =
+        td_settlers_vote(td_stops(plan, index, text, 0, drawn.token, td_settler(), TD_SETTLERS));
+    if (td_settler() > 0)
+        return;
+    if (!good)
+        td_store_item(&plan->tokens, index, 0, plan->texts.pad_token);
+    if (plan->texts.action == TD_PROPOSE || !text.room)
+        return;
+    if (good)
+        td_append(plan, index, text, 0, drawn);
+    td_close_text(plan, text, good, stopped);
+}
+
+/* For a call that only stops texts, whose rows do not run. A thread's own. */
+TD_HOST_DEVICE void td_stop_if_marked(const td_plan *plan, uint32_t number) {
+    const uint32_t index[TD_ROW_AXES] = {number, 0, 0};
+    if (*td_array_item(&plan->mask, index, 0) && plan->texts.reasons[number] != TD_BY_BAD_ROW)
+        td_finish_text(plan, number, TD_BY_STOP);
+}
+
+TD_HOST_DEVICE bool td_only_stops(const td_plan *plan) {
+    return td_has_texts(plan) && plan->texts.action == TD_STOP;
 }
 
 #endif

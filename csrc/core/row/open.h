@@ -5,6 +5,7 @@
 
 #include "core/plan/rules.h"
 #include "core/plan/settle.h"
+#include "core/plan/texts.h"
 #include "core/row/team.h"
 #include "core/row/torch_noise.h"
 
@@ -66,6 +67,10 @@ TD_INLINE void td_open(const td_plan *plan, uint32_t number, const uint32_t *ind
     td_features features = td_in_effect(fixed | own) & TD_SERVED;
     if (features & TD_F(DRAFTS))
         settings->step += index[0];
+    if (features & TD_F(PROPOSED)) {
+        settings->step += row->proposed = td_count_proposed(plan, number);
+        features |= row->proposed == TD_PROPOSED_ENOUGH ? TD_F(SKIP) : 0;
+    }
     if (features & TD_F(DRAFT_PROBS) && (row->draft = td_draft_at(plan, index)) < 0)
         features &= ~TD_F(DRAFT_PROBS);
     if (settings->step >= INT32_MAX && td_step_is_last(plan, settings->step))

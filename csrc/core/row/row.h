@@ -61,6 +61,8 @@ typedef struct td_row {
     uint32_t number, index[TD_ROW_AXES];
     uint32_t share;       /* if the row is SHARED */
     uint32_t greatest_id; /* of the slice's `ids`, once they are checked */
+    uint32_t proposed;    /* the drafts that follow the history, if the row is PROPOSED */
+    uint32_t entered;     /* see core/draw/distinct.h */
     const td_plan *plan;
 
     td_settings settings;
@@ -79,6 +81,7 @@ typedef struct td_row {
 
     td_bracket found; /* from the member that finds a cut to the rest */
     td_table twins;   /* where `ids` lists an id twice: the column whose patch the others share */
+    td_table spared;  /* of `exempt`, once XTC has lowered the ceiling */
     td_totals cut_totals; /* see `totalled_to` */
     td_totals tally;
     float tally_max;

@@ -2,6 +2,8 @@
 #ifndef TD_CORE_ROW_TABLE_H
 #define TD_CORE_ROW_TABLE_H
 
+#include "core/plan/sequences.h"
+#include "core/row/span.h"
 #include "core/row/team.h"
 
 /* Where the search for an id starts; it goes on through the following cells. */
@@ -17,7 +19,7 @@ TD_INLINE void td_clear_table(td_table table) {
     td_team_sync();
 }
 
-/* These two are a member's own. */
+/* The next two are a member's own. */
 
 /* The id's cell, or an empty one. */
 TD_INLINE td_cell *td_find_cell(td_table table, uint32_t id) {
@@ -34,6 +36,19 @@ TD_INLINE td_cell *td_claim_cell(td_table table, uint32_t id) {
         if ((held == 0) | (held == id + 1))
             return &table.cells[i];
     }
+}
+
+/* Of the n ids of a list. */
+TD_NOINLINE td_table td_index_list(td_cell *cells, td_view ids, uint32_t n) {
+    const td_table table = {cells, (uint32_t)td_table_cells(n) - 1};
+    td_clear_table(table);
+    TD_SHARE (i, n) {
+        const int64_t id = td_load_integer(td_item(&ids, i), ids.type);
+        if (id >= 0)
+            td_claim_cell(table, td_narrow_id(id));
+    }
+    td_team_sync();
+    return table;
 }
 
 #endif

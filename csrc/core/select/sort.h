@@ -12,20 +12,24 @@ TD_INLINE void td_order_pair(td_rank *ranks, uint32_t first, uint32_t second) {
     ranks[second] = TD_MIN(a, b);
 }
 
-/* A bitonic network: in place, in any memory, for any n and any size of team. All its pairs point
- * one way, so the items that would pad n to a power of two never move and can be left out. */
-TD_NOINLINE void td_sort_in_place(const td_row *row, td_rank *ranks, uint32_t n) {
-    for (uint32_t half = 1; half < n; half *= 2) {
-        for (uint32_t gap = half; gap > 0 && !TD_MUST_STOP(row->plan); gap /= 2) {
-            uint32_t mirror = gap == half ? 2 * gap - 1 : gap;
-            TD_SHARE (pair, ((n + 2 * gap - 1) & ~(2 * gap - 1)) / 2) {
-                uint32_t first = pair + (pair & ~(gap - 1)), second = first ^ mirror;
-                if (second < n)
-                    td_order_pair(ranks, first, second);
-            }
-            td_team_sync();
-        }
+/* A bitonic network: in place, in any memory, for any n and any size of team. `statement` puts the
+ * items at `first` and `second` in order. All its pairs point one way, so the items that would pad
+ * n to a power of two never move and can be left out. */
+#define TD_EACH_SORTED_PAIR(row, n, first, second, ...)                                           \
+    for (uint32_t half_ = 1; half_ < (n); half_ *= 2) {                                           \
+        for (uint32_t gap_ = half_; gap_ > 0 && !TD_MUST_STOP((row)->plan); gap_ /= 2) {          \
+            const uint32_t mirror_ = gap_ == half_ ? 2 * gap_ - 1 : gap_;                         \
+            TD_SHARE (pair_, (((n) + 2 * gap_ - 1) & ~(2 * gap_ - 1)) / 2) {                      \
+                const uint32_t first = pair_ + (pair_ & ~(gap_ - 1)), second = (first) ^ mirror_; \
+                if ((second) < (n))                                                               \
+                    __VA_ARGS__                                                                   \
+            }                                                                                     \
+            td_team_sync();                                                                       \
+        }                                                                                         \
     }
+
+TD_NOINLINE void td_sort_in_place(const td_row *row, td_rank *ranks, uint32_t n) {
+    TD_EACH_SORTED_PAIR(row, n, first, second, { td_order_pair(ranks, first, second); })
 }
 
 /* Buckets divide the ranks from `top` down evenly: by value for logits, since float32's steps crowd
