@@ -21,7 +21,7 @@ EDIT = (
 SHARED = (
     "min_p=0.0 top_n_sigma=0.0 top_h=1.0 typical_p=1.0 epsilon_cutoff=0.0 eta_cutoff=0.0 "
     "xtc_probability=0.0 xtc_threshold=0.1 min_keep=1 order='k-then-p' ties='lowest-id' "
-    "ids=None count=None vocab_offset=0 step=None lane=None check=None exempt=None skip=None"
+    "ids=None count=None vocab_offset=0 step=None lane=None check=None exempt=None skip=False"
 )
 DRAW = "advance=False n=None replace=True logprobs=None logprobs_of='kept' force_drawn=False"
 REFERENCE = {

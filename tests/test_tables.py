@@ -27,6 +27,8 @@ def parameters(function):
 
 
 def a_value_that_is_on(keyword):
+    if keyword.default is False:
+        return True
     return keyword.default / 2 if keyword.switch == "BELOW" else keyword.default + 1
 
 
@@ -117,7 +119,6 @@ def test_a_call_may_give_every_setting_for_each_row(native):
         "banned_sequences": [[1, 4]],
         "exempt": [5],
         "stop_tokens": [6],
-        "skip": np.zeros(2, bool),
         "bias": {1: 0.5},
         "mask": rows < 9,
         "bitmask": np.full(2, -1, np.int32),

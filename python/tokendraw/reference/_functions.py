@@ -30,7 +30,8 @@ ANY = {
     "order": "k-then-p",
     "ties": "lowest-id",
     "vocab_offset": 0,
-    **dict.fromkeys(("exempt", "ids", "count", "seed", "step", "lane", "skip", "check")),
+    **dict.fromkeys(("exempt", "ids", "count", "seed", "step", "lane", "check")),
+    "skip": False,
 }
 DRAW = {
     "advance": False,

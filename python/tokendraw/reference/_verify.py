@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from .. import _results
 from .._float_mode import in_default_mode
-from .._results import Draw, Verified
+from .._results import Verified, VerifiedDraw
 from . import _rules as rules
 from ._arguments import (
     MAX_STEP,
@@ -34,7 +33,7 @@ Choice = tuple[GoodRow, int]
 @np.errstate(all="ignore")
 def verify_sequences(
     draft_tokens: object, target_logits: object, draft_probs: object, settings: Mapping[str, Any]
-) -> Verified | Draw:
+) -> Verified | VerifiedDraw:
     settings = {key: plain(key, value) for key, value in settings.items()}
     draft_tokens, draft_probs = (
         plain("draft_tokens", draft_tokens),
@@ -67,7 +66,7 @@ def verify_sequences(
     return result
 
 
-def gather(call: Call, chosen: Mapping[Shape, Choice], shape: Shape) -> Verified | Draw:
+def gather(call: Call, chosen: Mapping[Shape, Choice], shape: Shape) -> Verified | VerifiedDraw:
     tokens = np.full(shape, -1, np.int64)
     for place, (good, column) in chosen.items():
         tokens[place] = good.row.ids[column]
@@ -77,7 +76,7 @@ def gather(call: Call, chosen: Mapping[Shape, Choice], shape: Shape) -> Verified
     numbers = blank(call, tokens < 0)
     for place, (good, column) in chosen.items():
         describe(call, good, np.array([column]), numbers, place)
-    return _results.VerifiedDraw(
+    return VerifiedDraw(
         tokens=tokens,
         logprob=numbers.logprob[..., 0],
         top_ids=numbers.top_ids,
