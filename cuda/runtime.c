@@ -209,6 +209,28 @@ td_runtime_error td_runtime_order(void *earlier, void *later) {
     return text_of(error);
 }
 
+td_runtime_error td_runtime_make_landing(size_t bytes, void **memory, void **event) {
+    cudaEvent_t made;
+    cudaError_t error = cudaEventCreateWithFlags(&made, cudaEventDisableTiming);
+    if (error != cudaSuccess)
+        return text_of(error);
+    *event = made;
+    error = cudaHostAlloc(memory, bytes, cudaHostAllocDefault);
+    if (error != cudaSuccess)
+        (void)cudaEventDestroy(made);
+    return text_of(error);
+}
+
+td_runtime_error td_runtime_record(void *event, void *stream) {
+    return text_of(cudaEventRecord(event, stream));
+}
+
+td_runtime_error td_runtime_has_happened(void *event, bool *happened) {
+    cudaError_t error = cudaEventQuery(event);
+    *happened = error == cudaSuccess;
+    return error == cudaErrorNotReady ? NULL : text_of(error);
+}
+
 td_runtime_error td_runtime_map(void *memory, size_t bytes, void **on_device) {
     *on_device = NULL;
     cudaError_t error =

@@ -65,6 +65,12 @@ td_runtime_error td_runtime_is_idle(void *stream, bool *idle);
 /* Orders what `later` is given from now on after what `earlier` has been given. Does not block. */
 td_runtime_error td_runtime_order(void *earlier, void *later);
 
+/* Page-locked memory, into which a copy does not block, and an event to tell when it is over. Both
+ * last as long as the current context. */
+td_runtime_error td_runtime_make_landing(size_t bytes, void **memory, void **event);
+td_runtime_error td_runtime_record(void *event, void *stream);
+td_runtime_error td_runtime_has_happened(void *event, bool *happened);
+
 /* Lets kernels reach whole pages of host memory while the current context lasts. *on_device is NULL
  * on a system that cannot. */
 td_runtime_error td_runtime_map(void *memory, size_t bytes, void **on_device);

@@ -6,7 +6,9 @@
 
 #include <stdatomic.h>
 
+#include "python/fetch.h"
 #include "python/intake.h"
+#include "python/readback.h"
 #include "python/streams.h"
 
 #define BLOCK_CAPSULE "tokendraw.block"
@@ -89,12 +91,25 @@ static PyObject *copy(PyObject *Py_UNUSED(module), PyObject *args) {
     td_visit visit;
     unsigned long long to, from;
     Py_ssize_t bytes;
-    if (!PyArg_ParseTuple(args, "iKKn", &device, &to, &from, &bytes) ||
+    long long stream = tdpy_handle_of_stream(DEFAULT_STREAM);
+    if (!PyArg_ParseTuple(args, "iKKn|L", &device, &to, &from, &bytes, &stream) ||
         !tdpy_cuda_ok(td_runtime_enter(device, &visit)))
         return NULL;
     bool ok = tdpy_copy_and_wait((void *)(uintptr_t)to, (void *)(uintptr_t)from, (size_t)bytes,
-                                 DEFAULT_STREAM);
+                                 tdpy_stream_from_handle(stream));
     return tdpy_leave_device(&visit, ok) ? Py_NewRef(Py_None) : NULL;
+}
+
+static PyObject *is_capturing(PyObject *Py_UNUSED(module), PyObject *args) {
+    int device;
+    td_visit visit;
+    long long stream;
+    bool capturing = false;
+    if (!PyArg_ParseTuple(args, "iL", &device, &stream) ||
+        !tdpy_cuda_ok(td_runtime_enter(device, &visit)))
+        return NULL;
+    td_runtime_error error = td_runtime_is_capturing(tdpy_stream_from_handle(stream), &capturing);
+    return tdpy_leave_device(&visit, tdpy_cuda_ok(error)) ? PyBool_FromLong(capturing) : NULL;
 }
 
 /* DLPack export */
@@ -169,7 +184,15 @@ static PyObject *export_dlpack(PyObject *Py_UNUSED(module), PyObject *args) {
 PyMethodDef tdpy_device_memory_methods[] = {
     {"_allocate", allocate, METH_VARARGS, "(bytes, device, stream) -> (block, address)"},
     {"_order", order, METH_VARARGS, "(device, earlier, later): one stream waits for another"},
-    {"_copy", copy, METH_VARARGS, "(device, to, from, bytes), by address; waits for the copy"},
+    {"_copy", copy, METH_VARARGS, "(device, to, from, bytes, stream=1), by address; waits for it"},
+    {"_is_capturing", is_capturing, METH_VARARGS, "(device, stream) -> bool"},
+    {"_inspect", tdpy_inspect, METH_VARARGS,
+     "(name, array) -> (device, stream, address, dtype, shape)"},
+    {"_fetch", tdpy_fetch, METH_VARARGS,
+     "(name, array, stream or -1) -> (a NumPy copy, dtype); bfloat16 comes as its bits"},
+    {"_start_readback", tdpy_start_readback, METH_VARARGS,
+     "(device, stream, address, bytes) -> readback; queues a copy of that many bools"},
+    {"_all_were_set", tdpy_all_were_set, METH_O, "(readback) -> bool; waits for its copy"},
     {"_export", export_dlpack, METH_VARARGS, "(block, dtype, shape, versioned) -> DLPack capsule"},
     {NULL, NULL, 0, NULL},
 };

@@ -1,4 +1,4 @@
-/* The private functions behind tokendraw._device_array. */
+/* The private functions behind tokendraw._device_array and tokendraw._completions. */
 #ifndef TD_PYTHON_DEVICE_MEMORY_H
 #define TD_PYTHON_DEVICE_MEMORY_H
 

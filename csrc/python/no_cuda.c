@@ -28,6 +28,9 @@ MISSING(td_runtime_copy(void *to, const void *from, size_t bytes, void *stream))
 MISSING(td_runtime_synchronize(void *stream))
 MISSING(td_runtime_order(void *earlier, void *later))
 MISSING(td_runtime_is_idle(void *stream, bool *idle))
+MISSING(td_runtime_make_landing(size_t bytes, void **memory, void **event))
+MISSING(td_runtime_record(void *event, void *stream))
+MISSING(td_runtime_has_happened(void *event, bool *happened))
 MISSING(td_runtime_map(void *memory, size_t bytes, void **on_device))
 
 uint64_t td_runtime_context(void) {

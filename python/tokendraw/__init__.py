@@ -5,13 +5,15 @@
 1
 
 `sample` and `sample_logits` draw, `filter_probs` and `filter_logits` show what they draw from, and
-`Sampler` holds the settings of a loop. `verify` checks speculative drafts, and `TorchRNG` is
-torch's noise as a seed. `tokendraw.reference` has the same rules in plain NumPy.
+`Sampler` holds the settings of a loop. `Completions` also keeps its texts, and knows when they end.
+`verify` checks speculative drafts, and `TorchRNG` is torch's noise as a seed. `tokendraw.reference`
+has the same rules in plain NumPy.
 """
 
 import importlib as _importlib
 import typing as _typing
 
+from ._completions import Completions
 from ._environment import configure as _configure
 from ._environment import info
 from ._native import filter_logits, filter_probs, sample, sample_logits, verify
@@ -23,6 +25,7 @@ from ._version import VERSION as _VERSION
 __version__ = _VERSION
 __all__ = [
     "BadRowWarning",
+    "Completions",
     "Draw",
     "Sampler",
     "SeedReuseWarning",
@@ -51,7 +54,7 @@ else:
 
 
 # Pickles and tracebacks then name the public module, which leaves the private ones free to move.
-for _public in (BadRowWarning, Draw, Sampler, SeedReuseWarning, TorchRNG, Verified):
+for _public in (BadRowWarning, Completions, Draw, Sampler, SeedReuseWarning, TorchRNG, Verified):
     _public.__module__ = __name__
 
 _configure()
