@@ -19,7 +19,11 @@ from .builds import Build
 from .cases import Case
 from .checks import Checks
 from .results import OTHER, OURS, Result, Run
-from .sections import SECTIONS, Section
+from .sections import GROUPS, SECTIONS, Section
+
+
+def named_by(pattern: str) -> list[str]:
+    return GROUPS.get(pattern) or matching(SECTIONS, pattern)
 
 
 def parse() -> argparse.Namespace:
@@ -27,7 +31,8 @@ def parse() -> argparse.Namespace:
     parser.add_argument(
         "sections",
         nargs="*",
-        help=f"of {', '.join(SECTIONS)}, or patterns such as 'gpu*' (default: all that run here)",
+        help=f"of {', '.join([*SECTIONS, *GROUPS])}, or patterns such as 'gpu*' "
+        "(default: all that run here)",
     )
     parser.add_argument(
         "-k",
@@ -52,7 +57,7 @@ def parse() -> argparse.Namespace:
     options = parser.parse_args()
     if options.against and not any(options.against.glob("_native*.so")):
         parser.error(f"{options.against} holds no built tokendraw; name its python/tokendraw")
-    if unknown := [name for name in options.sections if not matching(SECTIONS, name)]:
+    if unknown := [name for name in options.sections if not named_by(name)]:
         parser.error(f"no section {', '.join(unknown)}; choose from {', '.join(SECTIONS)}")
     return options
 
@@ -86,7 +91,8 @@ def measure_all(options: argparse.Namespace, plan: dict[str, list[Case]], checks
     from . import machine
 
     gpu = machine.describe_gpu()
-    if not gpu and options.sections and any(SECTIONS[name].device == "cuda" for name in plan):
+    asked = {name for pattern in options.sections for name in matching(plan, pattern)}
+    if not gpu and any(SECTIONS[name].device == "cuda" for name in asked):
         sys.exit("the GPU sections need a GPU, torch, and a build of tokendraw with CUDA")
     command = shlex.join(["python", "-m", "benchmarks", *sys.argv[1:]])
     run = Run(command, machine.describe_cpu() | gpu)
@@ -121,7 +127,7 @@ def cases_of(name: str, options: argparse.Namespace) -> list[Case]:
 def main() -> int:
     options = parse()
     os.environ["TOKENDRAW_THREADS"] = "1"  # read at import, which is why imports here come late
-    names = [name for pattern in options.sections or ["*"] for name in matching(SECTIONS, pattern)]
+    names = [name for pattern in options.sections or ["*"] for name in named_by(pattern)]
     plan = {name: cases for name in names if (cases := cases_of(name, options))}
     if not plan:
         sys.exit(f"no case matches {options.match.pattern!r}; --list prints their names")

@@ -48,6 +48,9 @@ class Case:
     mix: tuple[dict[str, Any], ...] = ()  # settings that the rows take in turn, each with a seed
     bias: int = 0  # sparse entries
     ids: bool = False
+    lists: tuple[str, ...] = ()  # keywords for which `operands.token_list` makes ids
+    skipped: float = 0.0  # the share of rows: 0, 0.5 or 1
+    completions: bool = False  # a step of Completions, in place of sample_logits
     passed: str = ""  # a form that `operands.as_passed` knows
     clusters: bool = True
     axis: str = ""  # what a sweep changes

@@ -17,6 +17,7 @@ def draft(
 ) -> tuple[Array, Array]:
     """Drafts from step 0 on, with the noise that the target will use, and their distributions."""
     rows = target[:, :-1]
+    settings = {name: value for name, value in settings.items() if name != "logprobs"}
     logits = rows + DEVIATION * arrays.normal(tuple(rows.shape), FIRST_SEED + seed)
     lanes, steps = map(arrays.put, np.indices(rows.shape[:2]))
     tokens = tokendraw.sample_logits(logits, seed=seed, step=steps, lane=lanes, **settings)

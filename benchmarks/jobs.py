@@ -51,7 +51,8 @@ class Job:
     @property
     def single(self) -> bool:
         """Whether a user would pass one row with no batch axis."""
-        return self.case.batch == 1 and isinstance(self.rows, np.ndarray)
+        is_alone = self.case.batch == 1 and not self.case.completions
+        return is_alone and isinstance(self.rows, np.ndarray)
 
     @property
     def largest_k(self) -> int:

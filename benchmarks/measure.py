@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from . import output_layer, speculation, subject, torch_noise
+from . import completions, output_layer, speculation, subject, torch_noise
 from .arrays import Arrays
 from .builds import Build
 from .cases import Case
@@ -21,6 +21,8 @@ from .results import OTHER, OURS, Result
 
 def subject_of(case: Case) -> Any:
     """The module that has `bound` and `expected` for this kind of call."""
+    if case.completions:
+        return completions
     return speculation if case.drafts else torch_noise if case.noise else subject
 
 
@@ -98,7 +100,8 @@ class Bench:
         if not case.function:
             tokens = {name: get(each[len(jobs) - 1]["tokens"]) for name, each in answers.items()}
             for name, drawn in tokens.items():
-                if drawn.reshape(case.batch, -1)[:, 0].min() < 0 or drawn.max() >= case.width:
+                least = -1 if case.skipped else 0
+                if drawn.reshape(case.batch, -1)[:, 0].min() < least or drawn.max() >= case.width:
                     result.fail(name, WrongResultError("a token is outside the vocabulary"))
             if tokens.keys() >= {OURS, OTHER} and (tokens[OURS] != tokens[OTHER]).any():
                 result.fail(OURS, WrongResultError("the other build draws other tokens"))

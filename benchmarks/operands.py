@@ -40,6 +40,21 @@ def distinct_ids(vocab: int, count: int, length: int) -> Array:
     return np.array([rng.choice(vocab, length, replace=False) for _ in range(count)], np.int32)
 
 
+def token_list(arrays: Arrays, case: Case, name: str) -> Array:
+    """Bans meet likely tokens. What would end a text is never drawn, so that timing can go on."""
+    made_for = arrays, case.rows, case.width, case.distinct
+    if name == "banned":
+        return histories(*made_for, 100)
+    if name == "banned_sequences":
+        sequences = histories(*made_for, 48).reshape(-1, 16, 3)[..., ::-1].copy()
+        sequences[:, ::4, :2] = histories(*made_for, case.history)[:, None, -2:]
+        return sequences
+    if "min_tokens" in case.settings:
+        return histories(*made_for, 2)
+    worst = arrays.get(rows.logits(*made_for)[: case.distinct].argmin(-1))
+    return np.multiply.outer(worst, np.ones(2 if name == "stop_tokens" else (4, 3), int))
+
+
 def requests(case: Case) -> dict[str, Array]:
     """A seed and settings for each row, which takes its filters from the mix in turn."""
     shared = {name: x for name, x in case.settings.items() if name.endswith("_penalty")}
@@ -66,7 +81,9 @@ def for_rows(arrays: Arrays, case: Case) -> dict[str, Any]:
         found["bias"] = distinct_ids(vocab, count, case.bias), values
     if case.ids:
         found["ids"] = distinct_ids(vocab, count, vocab)
-    return found
+    if case.skipped:
+        found["skip"] = np.arange(count) % 2 < 2 * case.skipped
+    return found | {name: token_list(arrays, case, name) for name in case.lists}
 
 
 def as_passed(case: Case, logits: Array, settings: dict[str, Any]) -> dict[str, Any]:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
 
-from . import card, cases
+from . import card, cases, steps
 from .cases import Case
 
 ON_CPU = ("NumPy", "llama.cpp", "transformers")
@@ -26,6 +26,11 @@ CHAIN = (
     "from probabilities that are already filtered."
 )
 FILTERS = "Filter and draw together. A quarter of the history is one phrase, on which it ends."
+STEPS = (
+    "A step is `Completions.draw`, whose texts grow while it is timed. Its baseline is "
+    "`sample_logits` with the same settings, on every row. Any other baseline is the call without "
+    "its last keyword."
+)
 LOOP = (
     "Tokens a second from SmolLM2-135M at temperature 0.8, top_k=50 and top_p=0.9, with the "
     "sampler called from Python."
@@ -206,4 +211,21 @@ CARD = {
     ),
 }
 
-SECTIONS = dict(sorted((CASE_BY_CASE | CARD).items(), key=lambda item: item[1].device))
+COMPLETIONS = {
+    "cpu-completions": cpu_card(
+        "Completions and token lists",
+        steps.on_cpu(),
+        note=f"Microseconds for 151,936 float32 logits a row, at batch 1 / 32 / 256. {STEPS}",
+    ),
+    "gpu-completions": gpu_card(
+        "Completions and token lists",
+        steps.at_each_batch((*steps.STEPS, *steps.KEYWORDS)),
+        note=f"{GPU_CARD} {STEPS}",
+    ),
+    "gpu-completions-call": section(
+        "cuda", "calls", "Completions", steps.from_python(), note=GPU_CARD, layout="calls"
+    ),
+}
+
+SECTIONS = dict(sorted((CASE_BY_CASE | CARD | COMPLETIONS).items(), key=lambda x: x[1].device))
+GROUPS = {"completions": list(COMPLETIONS)}  # each stands for those of its sections that run here

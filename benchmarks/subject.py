@@ -47,11 +47,11 @@ def by_reference(function: str, *given: Array, **settings: Any) -> Fields:
     return fields_of(getattr(reference, function)(*given, **settings))
 
 
-def expected(arrays: Arrays, job: Job, row: int) -> Expected:
+def expected(arrays: Arrays, job: Job, row: int, step: int = 0) -> Expected:
     settings = each_array(arrays.get, job.settings_of(row))
     if "seed" not in settings:
         settings |= {"seed": job.seed, "lane": row}
     if "n" in settings:
         settings["n"] = min(settings["n"], CHECKED_DRAWS)
     values = arrays.get(job.rows[row])
-    return partial(by_reference, function_of(job.case), values, step=0, **settings)
+    return partial(by_reference, function_of(job.case), values, step=step, **settings)

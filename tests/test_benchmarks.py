@@ -13,7 +13,7 @@ import tokendraw
 
 sys.path.append(str(Path(__file__).parents[1]))
 
-from benchmarks import card, card_tables, comparison, output_layer, recorded, report
+from benchmarks import card, card_tables, comparison, output_layer, recorded, report, steps
 from benchmarks.__main__ import main
 from benchmarks.arrays import arrays_on
 from benchmarks.builds import Build
@@ -66,6 +66,14 @@ def test_each_call_of_the_card_passes_its_check(entry, checks):
     result = measured(small(entry.case), checks, {OURS: Build()})
     assert result.failures == {}
     assert result.time(OURS) == pytest.approx(10)
+
+
+@pytest.mark.parametrize("case", [*steps.STEPS, *steps.KEYWORDS], ids=lambda x: x.job)
+def test_each_step_and_its_baseline_pass_their_checks(case, checks):
+    case = replace(small(case), baseline=small(case.baseline))
+    result = measured(case, checks, {OURS: Build()})
+    assert result.failures == {}
+    assert result.ratio("baseline") == pytest.approx(1)
 
 
 def test_a_wrong_token_fails_and_loses_its_time(checks, tmp_path):

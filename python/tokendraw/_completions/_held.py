@@ -1,4 +1,4 @@
-"""The settings that Completions holds: what it refuses, its copies of them, and their cheapest form.
+"""The settings of Completions: what it refuses, its copies of the rest, and their cheapest form.
 
 A copy is a Python scalar, a NumPy array, or the pair of a sparse bias. It is a list only where None
 stands for a row's default, and that depends on the seed or on the logits. An array that the caller
@@ -6,14 +6,12 @@ keeps on a GPU is never copied, so that it stays live.
 """
 
 import os
-import reprlib
 from typing import Any
 
 import numpy as np
 
 from .. import _convert, _keywords, _native
 from .._float_mode import in_default_mode
-from .._gate import admit
 from .._results import SeedReuseWarning, warn
 from .._torch_seed import is_torch_seed
 from ._arrays import Array, fetch, inspect, is_on_gpu, narrow
@@ -249,9 +247,9 @@ def warn_of_twins(settings: Settings, history: Array, prompt_lengths: Array) -> 
         key = seed, lane, history[row, : prompt_lengths[row]].tobytes()
         if temperature > 0 and first.setdefault(key, row) != row:
             message: Any = SeedReuseWarning(
-                f"requests {first[key]} and {row} have the same prompt, seed ({reprlib.repr(seed)}) "
-                "and lane, so they draw with the same noise, and a group of rollouts would all be "
-                "the same. Give each its own seed or lane."
+                f"requests {first[key]} and {row} have the same prompt, seed and lane, so they "
+                "draw with the same noise, and a group of rollouts would all be the same. Give "
+                "each its own seed or lane."
             )
             warn(message)
             return

@@ -125,7 +125,8 @@ class Gpu(Host):
             handle != self._handle and _native._is_capturing(self.device, self._handle)
         ):
             raise ValueError(
-                f"{purpose} waits for the GPU, which graph capture forbids; do it outside the capture"
+                f"{purpose} waits for the GPU, which graph capture forbids; do it outside the "
+                "capture"
             )
         if self.may_replay and handle != self._handle:
             _native._order(self.device, self._handle, handle)

@@ -55,7 +55,7 @@ def _read_attention_mask(mask: Any, prompts: Any, shape: tuple[int, ...]) -> Arr
         values = fetch("attention_mask", mask)
     if values.shape != shape:
         raise ValueError(
-            f"attention_mask has shape {values.shape} and prompts {shape}; pass an entry for each id"
+            f"attention_mask has shape {values.shape} and prompts {shape}; pass one shape"
         )
     if not (values >= 0).all():
         raise ValueError(
@@ -116,7 +116,9 @@ def trim(texts: Texts) -> Texts:
     """Without the columns that nothing has reached yet."""
     text, completion = (texts[name].max(initial=0) for name in ("step", "lengths"))
     ends = dict.fromkeys(WIDE, completion) | {"history": text}
-    return {name: array[:, : ends[name]] if name in ends else array for name, array in texts.items()}
+    return {
+        name: array[:, : ends[name]] if name in ends else array for name, array in texts.items()
+    }
 
 
 def untrim(trimmed: Texts) -> Texts:
