@@ -10,7 +10,7 @@ extern "C" {
 
 #define TD_MOST_THREADS 512 /* so that each can have 128 registers */
 #define TD_WIDEST_CREW 16
-#define TD_STATIC_NEAR 7168 /* bytes of shared memory that a kernel may have beside its scratch */
+#define TD_STATIC_NEAR 7680 /* bytes of shared memory that a kernel may have beside its scratch */
 #define TD_FAR_ALIGNMENT 256
 
 /* The kernels, leanest first, and what each serves. A call takes the first that can have it. */

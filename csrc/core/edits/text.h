@@ -3,6 +3,7 @@
 #define TD_CORE_EDITS_TEXT_H
 
 #include "core/edits/history.h"
+#include "core/plan/sequences.h"
 #include "core/row/span.h"
 #include "core/row/team.h"
 
