@@ -1,4 +1,4 @@
-"""Reads a generation config of transformers as arguments for Sampler."""
+"""Reads a generation config of transformers as arguments for Sampler or Completions."""
 
 import errno
 import os
@@ -6,7 +6,9 @@ import reprlib
 from collections.abc import Mapping
 from typing import Any
 
-from . import _keywords
+import numpy as np
+
+from . import _convert, _keywords
 from ._results import warn
 
 # Every keyword of ours is followed. These are held even where the config has none.
@@ -21,6 +23,20 @@ UNSET: dict[str, Any] = {
 NAMESAKES = ("stream", "logprobs")
 CUTOFFS = ("epsilon_cutoff", "eta_cutoff")  # which transformers leaves off from 1 up
 
+# Fields that we follow under other names. `first_banned` and `min_length` are no keywords: they
+# count from the start of a text, and Sampler and Completions each have their way to find that.
+RENAMED = {
+    "suppress_tokens": "banned",
+    "bad_words_ids": "banned_sequences",
+    "eos_token_id": "stop_tokens",
+    "min_new_tokens": "min_tokens",
+    "begin_suppress_tokens": "first_banned",
+    "min_length": "min_length",
+}
+MINIMUMS = ("min_new_tokens", "min_length")
+FOR_COMPLETIONS = ("max_new_tokens", "max_length", "pad_token_id")
+DEFAULT_NEW_TOKENS = 20
+
 # Fields that change the token in other ways, with the value, besides None, that switches each off.
 # One that is a keyword of ours is followed all the same.
 UNFOLLOWED: dict[str, Any] = {
@@ -30,15 +46,10 @@ UNFOLLOWED: dict[str, Any] = {
     "guidance_scale": 1,
     "constraints": [],
     "force_words_ids": [],
-    "bad_words_ids": [],
     "sequence_bias": [],
-    "suppress_tokens": [],
-    "begin_suppress_tokens": [],
     "forced_decoder_ids": [],
     "forced_bos_token_id": None,
     "forced_eos_token_id": None,
-    "min_length": 0,
-    "min_new_tokens": 0,
     "exponential_decay_length_penalty": None,
     "encoder_no_repeat_ngram_size": 0,
     "encoder_repetition_penalty": 1,
@@ -52,7 +63,7 @@ REFUSABLE = UNFOLLOWED | UNFOLLOWED_IF_GREEDY
 # Fields for the loop around the draw: its length, special tokens, caches, outputs and drafts.
 FOR_THE_LOOP = {
     *("max_length", "max_new_tokens", "max_time", "stop_strings", "num_return_sequences"),
-    *("bos_token_id", "eos_token_id", "pad_token_id", "decoder_start_token_id"),
+    *("bos_token_id", "pad_token_id", "decoder_start_token_id"),
     *("use_cache", "cache_implementation", "cache_config", "max_cache_len", "return_legacy_cache"),
     *("compile_config", "disable_compile", "prefill_chunk_size", "continuous_batching_config"),
     *("output_attentions", "output_hidden_states", "output_scores", "output_logits"),
@@ -61,6 +72,15 @@ FOR_THE_LOOP = {
     *("assistant_confidence_threshold", "assistant_early_exit", "assistant_ensemble_weight"),
     *("assistant_lookbehind", "target_lookbehind", "speculation_type"),
     *("prompt_lookup_num_tokens", "max_matching_ngram_size"),
+    # Whisper's, with which it writes its prompt and reads its text
+    *("is_multilingual", "language", "lang_to_id", "task", "task_to_id", "prev_sot_token_id"),
+    *("no_timestamps_token_id", "max_initial_timestamp_index", "alignment_heads"),
+}
+# Those that Completions, though it is the loop, cannot follow, with the way out.
+LEFT_TO_THE_CALLER = {
+    "stop_strings": "pass their ids as stop_sequences, or find them and call stop()",
+    "max_time": "leave the loop when the time is up",
+    "num_return_sequences": "repeat each prompt",
 }
 
 # Fields that act only beside another, with the values at which they ask for nothing.
@@ -76,6 +96,7 @@ FOR_SAMPLING: dict[str, tuple[Any, ...]] = {
 FOR_OTHER_SEARCHES = {
     "length_penalty": (1,),
     **dict.fromkeys(("early_stopping", "diversity_penalty", "penalty_alpha"), (0,)),
+    "return_timestamps": (0,),
 }
 FOR_ANOTHER = {
     "xtc_threshold": "xtc_probability",
@@ -85,13 +106,75 @@ TO_SILENCE = "pass None for a field to leave it out"
 
 
 def read(config: Any, overrides: dict[str, Any]) -> dict[str, Any]:
-    stored = dict(_fields_of(config))
+    """Sampler's arguments, and `first_banned` and `min_length` if the config has them."""
+    settings, fields = _read(dict(_fields_of(config)), overrides)
+    counts_new_tokens = fields.get("min_new_tokens") and "min_tokens" not in overrides
+    if counts_new_tokens and "min_tokens" in settings and settings.get("prompt_length") is None:
+        raise ValueError(
+            f"the config has min_new_tokens={fields['min_new_tokens']}, which counts from the end "
+            "of the prompt; pass prompt_length, or min_new_tokens=None"
+        )
+    return settings
+
+
+def read_for_completions(
+    config: Any, overrides: dict[str, Any], prompt_lengths: Any
+) -> dict[str, Any]:
+    """Completions' arguments, and `first_banned` if the config has such ids.
+
+    `prompt_lengths`, on the host, leave out padding, so no request's limits depend on its batch.
+    """
+    for_length = {name: overrides[name] for name in FOR_COMPLETIONS if name in overrides}
+    others = {name: value for name, value in overrides.items() if name not in for_length}
+    stored = dict(_fields_of(config)) | for_length
+    # transformers 4 stores its default as if it were a choice, but takes it for new tokens.
+    has_default = _is_from_version_4(stored) and stored.get("max_length") == DEFAULT_NEW_TOKENS
+    if has_default and "max_length" not in overrides:
+        del stored["max_length"]
+    settings, fields = _read(stored, others)
+    lengths = np.asarray(prompt_lengths, np.int64)
+    if "min_length" in settings:
+        settings["min_tokens"] = np.maximum(settings.pop("min_length") - lengths, 0)
+    if settings.get("max_tokens") is None:
+        settings["max_tokens"] = _max_tokens(fields, lengths)
+    if settings.get("pad_token") is None:
+        pads = [*_ids(fields, "pad_token_id"), *_ids(fields, "eos_token_id")]
+        settings["pad_token"] = next((token for token in pads if token >= 0), 0)
+    for name, remedy in LEFT_TO_THE_CALLER.items():
+        if fields.get(name) and (name, fields[name]) != ("num_return_sequences", 1):
+            found = f"{name}={reprlib.repr(fields[name])}"
+            warn(f"the config has {found}, which Completions ignores; {remedy}, and {TO_SILENCE}")
+    return settings
+
+
+def _max_tokens(fields: dict[str, Any], prompt_lengths: Any) -> Any:
+    if "max_new_tokens" in fields or "max_length" not in fields:
+        return fields.get("max_new_tokens", DEFAULT_NEW_TOKENS)
+    limit, longest = _count(fields, "max_length"), prompt_lengths.max(initial=0)
+    if longest >= limit:
+        raise ValueError(
+            f"the config has max_length={limit}, which leaves no room after a prompt of {longest} "
+            "tokens; pass max_new_tokens"
+        )
+    return limit - prompt_lengths
+
+
+def _is_from_version_4(stored: dict[str, Any]) -> bool:
+    return str(stored.get("transformers_version")).startswith("4.")
+
+
+def _read(
+    stored: dict[str, Any], overrides: dict[str, Any]
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The settings, and the fields in force."""
     # transformers 4 takes None for off, where later versions take it for unset.
-    if str(stored.get("transformers_version")).startswith("4.") and stored.get("top_k", 0) is None:
+    if _is_from_version_4(stored) and stored.get("top_k", 0) is None:
         stored["top_k"] = 0
     if overrides.get("temperature") is not None:
         stored["do_sample"] = True
     fields = {name: value for name, value in (stored | overrides).items() if value is not None}
+    if "no_timestamps_token_id" in fields:  # Whisper puts these in its prompt, and forces nothing
+        fields.pop("forced_decoder_ids", None)
     samples = fields.get("do_sample", False)
     if samples not in (True, False):
         raise TypeError(f"do_sample is {samples!r}; pass True or False")
@@ -105,19 +188,61 @@ def read(config: Any, overrides: dict[str, Any]) -> dict[str, Any]:
     if not samples:
         settings["temperature"] = 0.0
     # Sampler judges the other overrides. With None, one only takes a field out of the config.
-    for name in overrides.keys() - {"do_sample", *UNSET, *REFUSABLE, *CUTOFFS}:
+    for name in overrides.keys() - {"do_sample", *UNSET, *REFUSABLE, *CUTOFFS, *RENAMED}:
         if overrides[name] is not None or name not in stored:
             settings[name] = overrides[name]
+    settings = _translate(fields, settings) | settings
 
     idle: dict[str, list[str]] = {}
     greedy_by_choice = overrides.get("do_sample") is False
     for name, value in fields.items():
         why = _why_idle(str(name), value, settings, bool(samples) or greedy_by_choice)
-        if why and (name in stored or name in FOR_SAMPLING):
+        if name in RENAMED.keys() - {"min_length"} and RENAMED[name] in fields.keys() - overrides:
+            why = f"with no effect beside {RENAMED[name]}; {TO_SILENCE}"
+        if why and (name in stored or name in FOR_SAMPLING or name in RENAMED):
             idle.setdefault(why, []).append(f"{name}={reprlib.repr(value)}")
     for why, found in idle.items():
         warn(f"the config has {', '.join(found)}, {why}")
-    return settings
+    return settings, fields
+
+
+def _translate(fields: dict[str, Any], settings: dict[str, Any]) -> dict[str, Any]:
+    """The RENAMED fields. One that asks for nothing is left out, and so needs no history."""
+    ends = _ids(fields, "eos_token_id")
+    words = fields.get("bad_words_ids", [])
+    if not isinstance(words, (list, tuple)) or not all(isinstance(w, (list, tuple)) for w in words):
+        raise TypeError(f"bad_words_ids is {reprlib.repr(words)}; pass lists of ids, in a list")
+    words = [_ids({"bad_words_ids": word}, "bad_words_ids") for word in words]
+    found: dict[str, Any] = {
+        "banned": _ids(fields, "suppress_tokens"),
+        "banned_sequences": [word for word in words if len(word) != 1 or word[0] not in ends],
+        "stop_tokens": ends,
+        "first_banned": _ids(fields, "begin_suppress_tokens"),
+    }
+    if "min_tokens" not in settings and settings.get("stop_tokens", ends or None) is not None:
+        # As in transformers, min_new_tokens comes first, even if it is 0.
+        name = next((name for name in MINIMUMS if name in fields), None)
+        if name:
+            found[RENAMED[name]] = max(_count(fields, name), 0)
+    return {name: value for name, value in found.items() if value}
+
+
+def _ids(fields: dict[str, Any], name: str) -> list[int]:
+    value = fields.get(name, [])
+    value = value.tolist() if hasattr(value, "tolist") else value
+    items = value if isinstance(value, (list, tuple, range)) else [value]
+    ids = [token for item in items if (token := _convert.as_integer(name, item)) is not None]
+    if len(ids) < len(items):
+        raise TypeError(f"{name} is {reprlib.repr(value)}; pass token ids")
+    return ids
+
+
+def _count(fields: dict[str, Any], name: str) -> int:
+    value = fields[name]
+    whole = isinstance(value, float) and value.is_integer()
+    if (count := int(value) if whole else _convert.as_integer(name, value)) is None:
+        raise TypeError(f"{name} is {reprlib.repr(value)}; pass an integer")
+    return count
 
 
 def _is_ours(name: str, value: Any) -> bool:
@@ -139,6 +264,8 @@ def _why_idle(name: str, value: Any, settings: dict[str, Any], mode_is_meant: bo
         other = FOR_ANOTHER[name]
         is_idle = not _keywords.is_on(other, settings.get(other))
         return f"with no effect while {other} is off; set that too" if is_idle else None
+    if name in MINIMUMS and asks(0) and settings.get("stop_tokens") is None:
+        return f"with no effect without eos_token_id; set that too, or {TO_SILENCE}"
     if name in settings or name in FOR_THE_LOOP or name.startswith("_") or name == "do_sample":
         return None
     if name in FOR_OTHER_SEARCHES:
@@ -146,7 +273,7 @@ def _why_idle(name: str, value: Any, settings: dict[str, Any], mode_is_meant: bo
         return f"with no effect on a draw; {TO_SILENCE}" if wanted else None
     if name in CUTOFFS:
         return f"with no effect from 1 up, as in transformers; {TO_SILENCE}"
-    if name in REFUSABLE:
+    if name in REFUSABLE or name in RENAMED:
         return None
     return f"which tokendraw does not know and ignores; use sample_logits' names, or {TO_SILENCE}"
 
