@@ -116,6 +116,12 @@ def test_from_probs_shares_the_steps_and_passes_over_edits_that_are_off():
     assert sampler.step == 2
 
 
+def test_from_probs_takes_exempt_and_passes_over_lists_that_ban_nothing():
+    xtc = {"xtc_probability": 1, "xtc_threshold": 0.002, "exempt": range(100)}
+    sampler = Sampler(5, banned=[], stop_tokens=[1], history_start=2, ngram_window=3, **xtc)
+    assert sampler.from_probs(PROBS).tolist() == tokendraw.sample(PROBS, 0, 1, 5, **xtc).tolist()
+
+
 def test_from_probs_takes_a_row_of_none_for_off():
     sampler = Sampler(5, temperature=[None, 1] * 8)
     assert sampler.from_probs(PROBS).tolist() == tokendraw.sample(PROBS, seed=5, step=0).tolist()
@@ -129,7 +135,12 @@ def test_from_probs_sees_that_an_edit_is_off_in_any_form(torch):
 
 
 @pytest.mark.parametrize(
-    "edit", [{"temperature": 0}, {"repetition_penalty": [1, 2]}, {"bias": {1: 1}}], ids=str
+    "edit",
+    [
+        *({"temperature": 0}, {"repetition_penalty": [1, 2]}, {"bias": {1: 1}}),
+        *({"banned": 0}, {"banned_sequences": [[1]]}, {"min_tokens": 1}),
+    ],
+    ids=str,
 )
 def test_from_probs_refuses_an_edit_that_is_on(edit):
     sampler = Sampler(**edit)
@@ -160,6 +171,70 @@ def test_pickle_of_a_later_format_is_refused():
 def test_a_seeded_pickle_is_what_the_first_release_wrote():
     state = {"format": 1, "seed": 7, "step": 3, "settings": {"top_k": 40, "temperature": 0.8}}
     assert pickle.loads(FORMAT_1).__getstate__() == state
+
+
+# ---- Lists, skipped rows and speculation ----
+
+
+def test_held_lists_apply_and_pickle():
+    settings = {"banned": range(100), "banned_sequences": [[7, token] for token in range(100, 200)]}
+    settings |= {"stop_tokens": [*range(200, 290)], "min_tokens": 1, "prompt_length": 1}
+    sampler = pickle.loads(pickle.dumps(Sampler(5, **settings)))
+    tokens = draws(sampler, history=[7])
+    assert tokens == plain_draws(seed=5, history=[7], **settings)
+    assert np.min(tokens) >= 290
+    sampler.min_tokens = None
+    assert 200 <= np.min(draws(sampler, history=[7])) < 290
+
+
+def test_a_skipped_row_keeps_its_entry_of_the_step():
+    skip = np.arange(16) % 2 == 1
+    for step, after in (0, 1), (np.zeros(16, np.int64), ~skip):
+        sampler = Sampler(5, step)
+        tokens = sampler(LOGITS, skip=skip)
+        assert tokens.tolist() == np.where(skip, -1, plain_draws([0], seed=5)[0]).tolist()
+        assert np.array_equal(sampler.step, after)
+
+
+@pytest.mark.parametrize("step", [7, np.array(7), np.array([7], np.int32)], ids=repr)
+def test_verify_gives_the_samplers_own_text(step):
+    settings = {"seed": 5, "top_k": 40, "temperature": 0.8, "replace": True, "n": None}
+    plain, sampler = Sampler(step=7, **settings), Sampler(step=copy.copy(step), **settings)
+    text = [int(plain(row)) for row in LOGITS[:6]]
+    first = sampler.verify([*text[:2], text[2] + 1], LOGITS[:4])
+    second = sampler.verify([text[3:5]], LOGITS[None, 3:6], logprobs=0)
+    assert [*first.tokens, *second.tokens[0]] == [*text[:3], -1, *text[3:]]
+    assert (sampler.step, type(sampler.step)) == (13, type(step))
+
+
+def test_verify_moves_each_sequence_on_by_its_count(native):
+    target, probs = LOGITS.reshape(4, 4, -1), PROBS.reshape(4, 4, -1)[:, :3]
+    drafts = target[:, :3].argmax(-1)
+    drafts[0, 1:] = -1
+    settings = {"seed": [1, 2, 3, 4], "temperature": 0.5, "stop_tokens": int(drafts[1, 1])}
+    skip = np.arange(4) == 3
+    expected = tokendraw.verify(drafts, target, probs, step=5, skip=skip, **settings)
+    sampler = Sampler(step=native.put(np.full(4, 5)), **settings)
+    result = sampler.verify(*map(native.put, (drafts, target, probs)), skip=native.put(skip))
+    assert native.get(result.tokens).tolist() == expected.tokens.tolist()
+    assert native.get(sampler.step).tolist() == (5 + expected.count).tolist() == [7, 7, 9, 5]
+
+
+def test_verify_leaves_the_step_if_it_brings_its_own_or_raises():
+    sampler = Sampler(5, 3)
+    assert sampler.verify([], LOGITS[:1], step=9).tokens[0] == plain_draws([9], seed=5)[0][0]
+    with pytest.raises(ValueError, match="bad"):
+        sampler.verify([], [[np.nan]])
+    with pytest.raises(ValueError, match=r"step is 3, .* set \.step to an array"):
+        sampler.verify([[1], [2]], LOGITS[:4].reshape(2, 2, -1))
+    with pytest.raises(TypeError, match="'n'"):
+        sampler.verify([], LOGITS[:1], n=2)
+    assert sampler.step == 3
+
+
+def test_verify_on_a_gpu_asks_for_an_array_step(cuda):
+    with pytest.raises(ValueError, match=r"set \.step to an array"):
+        Sampler(5).verify([1], cuda.put(LOGITS[:2]))
 
 
 # ---- Settings as attributes ----

@@ -1,10 +1,10 @@
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Protocol, SupportsIndex, TypeAlias, TypeVar
+from typing import Any, Protocol, SupportsIndex, TypeAlias, TypeVar, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ._results import Verified
+from ._results import Verified, VerifiedDraw
 from ._torch_rng import TorchRNG
 
 _T = TypeVar("_T")
@@ -39,6 +39,7 @@ def sample(
     eta_cutoff: _Setting = 0.0,
     xtc_probability: _Setting = 0.0,
     xtc_threshold: _Setting = 0.1,
+    exempt: _Array | None = None,
     min_keep: _Setting = 1,
     order: str = "k-then-p",
     ties: str = "lowest-id",
@@ -49,9 +50,11 @@ def sample(
     lane: _Setting = None,
     advance: bool = False,
     n: SupportsIndex | None = None,
+    replace: bool = True,
     logprobs: SupportsIndex | None = None,
     logprobs_of: str = "kept",
     force_drawn: bool = False,
+    skip: _Array | None = None,
     out: _Array | None = None,
     stream: object = None,
     check: bool | None = None,
@@ -70,7 +73,9 @@ def sample_logits(
     presence_penalty: _Setting = 0.0,
     penalty_window: _Setting = 0,
     prompt_length: _Setting = 0,
+    history_start: _Setting = 0,
     no_repeat_ngram_size: _Setting = 0,
+    ngram_window: _Setting = 0,
     dry_multiplier: _Setting = 0.0,
     dry_base: _Setting = 1.75,
     dry_allowed_length: _Setting = 2,
@@ -79,6 +84,10 @@ def sample_logits(
     bias: _Bias | None = None,
     mask: _Array | None = None,
     bitmask: _Array | None = None,
+    banned: _Array | None = None,
+    banned_sequences: _Array | None = None,
+    stop_tokens: _Array | None = None,
+    min_tokens: _Setting = 0,
     min_p: _Setting = 0.0,
     top_n_sigma: _Setting = 0.0,
     top_h: _Setting = 1.0,
@@ -87,6 +96,7 @@ def sample_logits(
     eta_cutoff: _Setting = 0.0,
     xtc_probability: _Setting = 0.0,
     xtc_threshold: _Setting = 0.1,
+    exempt: _Array | None = None,
     min_keep: _Setting = 1,
     order: str = "k-then-p",
     ties: str = "lowest-id",
@@ -97,9 +107,11 @@ def sample_logits(
     lane: _Setting = None,
     advance: bool = False,
     n: SupportsIndex | None = None,
+    replace: bool = True,
     logprobs: SupportsIndex | None = None,
     logprobs_of: str = "kept",
     force_drawn: bool = False,
+    skip: _Array | None = None,
     out: _Array | None = None,
     stream: object = None,
     check: bool | None = None,
@@ -117,6 +129,7 @@ def filter_probs(
     eta_cutoff: _Setting = 0.0,
     xtc_probability: _Setting = 0.0,
     xtc_threshold: _Setting = 0.1,
+    exempt: _Array | None = None,
     min_keep: _Setting = 1,
     order: str = "k-then-p",
     ties: str = "lowest-id",
@@ -126,6 +139,7 @@ def filter_probs(
     seed: _Seed = None,
     step: _Setting = None,
     lane: _Setting = None,
+    skip: _Array | None = None,
     out: _Array | None = None,
     stream: object = None,
     check: bool | None = None,
@@ -143,7 +157,9 @@ def filter_logits(
     presence_penalty: _Setting = 0.0,
     penalty_window: _Setting = 0,
     prompt_length: _Setting = 0,
+    history_start: _Setting = 0,
     no_repeat_ngram_size: _Setting = 0,
+    ngram_window: _Setting = 0,
     dry_multiplier: _Setting = 0.0,
     dry_base: _Setting = 1.75,
     dry_allowed_length: _Setting = 2,
@@ -152,6 +168,10 @@ def filter_logits(
     bias: _Bias | None = None,
     mask: _Array | None = None,
     bitmask: _Array | None = None,
+    banned: _Array | None = None,
+    banned_sequences: _Array | None = None,
+    stop_tokens: _Array | None = None,
+    min_tokens: _Setting = 0,
     min_p: _Setting = 0.0,
     top_n_sigma: _Setting = 0.0,
     top_h: _Setting = 1.0,
@@ -160,6 +180,7 @@ def filter_logits(
     eta_cutoff: _Setting = 0.0,
     xtc_probability: _Setting = 0.0,
     xtc_threshold: _Setting = 0.1,
+    exempt: _Array | None = None,
     min_keep: _Setting = 1,
     order: str = "k-then-p",
     ties: str = "lowest-id",
@@ -169,10 +190,12 @@ def filter_logits(
     seed: _Seed = None,
     step: _Setting = None,
     lane: _Setting = None,
+    skip: _Array | None = None,
     out: _Array | None = None,
     stream: object = None,
     check: bool | None = None,
 ) -> Any: ...
+@overload
 def verify(
     draft_tokens: _Array,
     target_logits: _Array,
@@ -181,8 +204,32 @@ def verify(
     seed: _Seed = None,
     step: _Setting = 0,
     advance: bool = False,
+    logprobs: None = None,
     **settings: Any,
 ) -> Verified: ...
+@overload
+def verify(
+    draft_tokens: _Array,
+    target_logits: _Array,
+    draft_probs: _Array | None = None,
+    *,
+    seed: _Seed = None,
+    step: _Setting = 0,
+    advance: bool = False,
+    logprobs: SupportsIndex,
+    **settings: Any,
+) -> VerifiedDraw: ...
+def _pin(array: _Array, /) -> Any: ...
+def _complete(
+    action: int,
+    record: tuple[Any, ...],
+    held: dict[str, Any],
+    more: dict[str, Any] | None,
+    logits: _Array,
+    drafts: _Array | None,
+    draft_probs: _Array | None,
+    /,
+) -> Any: ...
 def _keywords() -> list[tuple[str, str, str, str, str, bool]]: ...
 def _twist(words: NDArray[np.uint32], /) -> None: ...
 def _check_settings(**settings: Any) -> None: ...
@@ -209,5 +256,10 @@ def _state() -> dict[str, Any]: ...
 def _devices() -> list[dict[str, Any]] | None: ...
 def _allocate(size: int, device: int, stream: int, /) -> tuple[object, int]: ...
 def _order(device: int, earlier: int, later: int, /) -> None: ...
-def _copy(device: int, to: int, source: int, size: int, /) -> None: ...
+def _copy(device: int, to: int, source: int, size: int, stream: int = 1, /) -> None: ...
+def _is_capturing(device: int, stream: int, /) -> bool: ...
+def _inspect(name: str, array: object, /) -> tuple[int, int, int, str, tuple[int, ...]]: ...
+def _fetch(name: str, array: object, stream: int, /) -> tuple[NDArray[Any], str]: ...
+def _start_readback(device: int, stream: int, address: int, size: int, /) -> object: ...
+def _all_were_set(readback: object, /) -> bool: ...
 def _export(block: object, dtype: str, shape: tuple[int, ...], versioned: bool, /) -> object: ...

@@ -5,17 +5,22 @@ import threading
 import weakref
 from typing import Any
 
+import numpy as np
+
+from . import _native
+from ._opening import Opening
 from ._torch_seed import is_torch_seed
 
 
 class Run:
-    __slots__ = ("__weakref__", "keywords", "lock", "picked", "step")
+    __slots__ = ("__weakref__", "keywords", "lock", "opening", "picked", "step")
 
     def __init__(self, seed: Any, step: Any, settings: dict[str, Any]) -> None:
         # Held for a whole call, so that one that raises leaves no gap and an array is advanced by
         # one thread at a time. A call may come back here, from a signal's handler for one.
         self.lock = threading.RLock()
         self.step = step
+        self.opening: Opening | None = None
         # Each call fills in a copy, which is quickest if it has all its keys already.
         self.keywords = {"seed": None, "step": None, **settings}
         self.reseed(seed)
@@ -53,6 +58,29 @@ class Run:
                 lock.release()
             except RuntimeError:  # Ctrl-C came while it waited
                 pass
+
+    def verify(self, arrays: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        if keywords["step"] is not None:
+            return _native.verify(*arrays, **keywords)
+        with self.lock:
+            if not isinstance(self.step, int):
+                keywords["step"] = self.step
+                if keywords.get("advance") is None:
+                    keywords["advance"] = True
+                return _native.verify(*arrays, **keywords)
+            # As an array it is refused, before any work, where one number cannot do.
+            step = np.array(self.step, np.int64)
+            try:
+                result = _native.verify(*arrays, **keywords | {"step": step, "advance": True})
+            except ValueError as error:
+                if not str(error).startswith("step "):
+                    raise
+                raise ValueError(
+                    f"the sampler's step is {self.step}, which serves one sequence on the host; "
+                    "set .step to an array with an entry for each sequence, on the logits' device"
+                ) from None
+            self.step = int(step)
+            return result
 
 
 _runs: "weakref.WeakSet[Run]" = weakref.WeakSet()

@@ -5,11 +5,13 @@ from typing import Any, Self
 import numpy as np
 
 from . import _generation_config, _keywords, _native, _samp_string
+from ._opening import Opening
 from ._results import warn
 from ._run import Run
 from ._torch_seed import is_torch_seed
 
 PICKLE_FORMAT = 1
+NOT_FOR_VERIFY = ("n", "replace", "force_drawn", "out")
 
 
 class Sampler:
@@ -86,20 +88,50 @@ class Sampler:
         so does one that raises.
         """
         run = self._run
-        return run.draw(_native.sample_logits, logits, run.keywords | more)
+        keywords = run.keywords | more
+        if run.opening is not None:
+            logits = run.opening.apply(logits, keywords)
+        # Without a minimum they change no draw, and a list on the host would prevent a capture.
+        if "stop_tokens" in run.keywords and keywords.get("min_tokens") is None:
+            del keywords["stop_tokens"]
+        return run.draw(_native.sample_logits, logits, keywords)
 
     def from_probs(self, probs: Any, **more: Any) -> Any:
         """`sample` at `.step`, which then goes up by one. No held edit may be on."""
+        if self._run.opening is not None:
+            raise ValueError(
+                "the config has begin_suppress_tokens or min_length, which apply to logits only; "
+                "call the sampler on logits, or make one with None for these"
+            )
         held = self._run.keywords.copy()
         settings = held | more
         for name in held.keys() & _keywords.EDITS:
             value = settings.pop(name)
-            if _keywords.is_on(name, value):
+            is_empty = name.startswith("banned") and isinstance(value, (list, tuple)) and not value
+            if name != "stop_tokens" and not is_empty and _keywords.is_on(name, value):
                 raise ValueError(
                     f"{name} is {value!r}, which applies to logits only; "
                     "call the sampler on logits, or use one without it"
                 )
         return self._run.draw(_native.sample, probs, settings)
+
+    def verify(
+        self, draft_tokens: Any, target_logits: Any, draft_probs: Any = None, **more: Any
+    ) -> Any:
+        """`verify` at `.step`, which then goes up by the result's `count`.
+
+        For several sequences, or on a GPU, `.step` must be an array with an entry for each.
+        """
+        run = self._run
+        keywords = run.keywords | more
+        for name in NOT_FOR_VERIFY:
+            if name in keywords and (
+                keywords[name] is None or keywords[name] is _keywords.DEFAULTS[name]
+            ):
+                del keywords[name]
+        if run.opening is not None:
+            target_logits = run.opening.apply(target_logits, keywords, verifies=True)
+        return run.verify((draft_tokens, target_logits, draft_probs), keywords)
 
     @classmethod
     def from_string(cls, text: str) -> Self:
@@ -122,12 +154,18 @@ class Sampler:
                 its directory. Fields that are keywords of `sample_logits` are followed too. One
                 that is unknown, or has no effect, is named in a warning.
             **overrides: Fields of the config, or arguments of `Sampler`. A temperature given here
-                applies even where the config does not sample.
+                applies even where the config does not sample. `min_new_tokens` needs a
+                `prompt_length` here; `begin_suppress_tokens` needs one here or in each call.
 
         Raises:
             ValueError: A field would change the token in a way that tokendraw cannot follow.
         """
-        return cls(**_generation_config.read(config, overrides))
+        settings = _generation_config.read(config, overrides)
+        opening = {name: settings.pop(name) for name in Opening._fields if name in settings}
+        sampler = cls(**settings)
+        if opening:
+            sampler._run.opening = Opening(**opening)
+        return sampler
 
     def __getstate__(self) -> dict[str, Any]:
         state = {
@@ -136,6 +174,8 @@ class Sampler:
             "step": self.step,
             "settings": self._run.settings(),
         }
+        if self._run.opening is not None:
+            state["opening"] = self._run.opening._asdict()
         return state | {"picked": True} if self._run.picked else state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -146,6 +186,8 @@ class Sampler:
             )
         self._hold(state["seed"], state["step"], state["settings"])
         self._run.picked |= state.get("picked", False)
+        if "opening" in state:
+            self._run.opening = Opening(**state["opening"])
 
     def __repr__(self) -> str:
         held = {"seed": self.seed, "step": self.step, **self._run.settings()}
