@@ -73,6 +73,26 @@ def test_research_filter(name, run):
     assert run(np.array(row), *options.split())[1] == [" ".join(map(str, tokens))]
 
 
+def test_lists_and_draws_without_replacement(run):
+    row = np.log([0.4, 0.3, 0.2, 0.05, 0.05])
+
+    def drawn(options):
+        [line] = run(row, *f"--logits --seed 1 --n 5 --no-replace {options}".split())[1]
+        return sorted(map(int, line.split()))
+
+    assert drawn("--banned 0,3") == [-1, -1, 1, 2, 4]
+    assert drawn("--xtc-probability 1 --exempt 1") == [-1, 1, 2, 3, 4]
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"), [("--banned 1", "add --logits"), ("--exempt 1,a", "invalid ids")]
+)
+def test_misused_list(options, cause, run, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        run(PROBS, *options.split())
+    assert cause in capsys.readouterr().err
+
+
 def test_no_rows(run):
     assert run(np.ones((0, 5))) == (0, [], "")
 

@@ -25,8 +25,16 @@ HELP = {
     "step": "another draw from the same seed",
     "n": "draw this many tokens from each row",
 }
+LISTS = {
+    "banned": "with --logits; never draw these tokens",
+    "exempt": "XTC does not drop these tokens",
+}
 FILTERS = [name for name in _keywords.FILTERS if _keywords.TABLE[name].kind != "array"]
 SETTINGS = [*HELP, *(name for name in FILTERS if name not in HELP)]
+
+
+def ids(text: str) -> list[int]:
+    return [int(part) for part in text.split(",")]
 
 
 def make_parser() -> argparse.ArgumentParser:
@@ -48,6 +56,15 @@ def make_parser() -> argparse.ArgumentParser:
         text = HELP.get(name, f"as the filter {name} in docs/api.md (default {default})")
         metavar = name[-1].upper() if name[-2:] in ("_k", "_p") else name.upper()
         parser.add_argument(f"--{name.replace('_', '-')}", type=kind, metavar=metavar, help=text)
+    for name, text in LISTS.items():
+        parser.add_argument(f"--{name}", type=ids, metavar="ID,ID", help=text)
+    parser.add_argument(
+        "--no-replace",
+        dest="replace",
+        action="store_const",
+        const=False,
+        help="the N tokens all differ; -1 fills up if fewer are kept",
+    )
     parser.add_argument("--version", action="version", version=f"tokendraw {__version__}")
     return parser
 
@@ -78,7 +95,8 @@ def load(path: str) -> NDArray[Any]:
 
 def draw(options: argparse.Namespace) -> NDArray[np.int64]:
     """The tokens, with a line for each row."""
-    settings = {name: value for name in SETTINGS if (value := getattr(options, name)) is not None}
+    names = [*SETTINGS, *LISTS, "replace"]
+    settings = {name: value for name in names if (value := getattr(options, name)) is not None}
     rows = _demo.example(options.logits) if options.file is None else load(options.file)
     tokens = (sample_logits if options.logits else sample)(rows, **settings)
     return np.reshape(tokens, (-1, options.n or 1))
@@ -87,8 +105,9 @@ def draw(options: argparse.Namespace) -> NDArray[np.int64]:
 def run(arguments: list[str] | None) -> int:
     parser = make_parser()
     options = parser.parse_args(arguments)
-    if options.temperature is not None and not options.logits:
-        parser.error("--temperature applies to logits only; add --logits if that is what they are")
+    for name in ("temperature", "banned"):
+        if getattr(options, name) is not None and not options.logits:
+            parser.error(f"--{name} applies to logits only; add --logits if that is what they are")
     try:
         tokens = draw(options)
     except (OSError, TypeError, ValueError, MemoryError) as error:
