@@ -13,6 +13,7 @@ import tokendraw
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
 ours = importlib.import_module("tokendraw.transformers")
+tails = importlib.import_module("tokendraw._generate_tail")
 
 VOCAB = 1000
 PAD, END = 0, 1
@@ -27,7 +28,27 @@ EVERYTHING = {
     "epsilon_cutoff": 0.002,
     "eta_cutoff": 0.004,
 }
+# Each bans so much that the text must change.
+ENDS = {"eos_token_id": list(range(500, VOCAB))}
+BANS = [
+    {"suppress_tokens": list(range(3, 700))},
+    {"begin_suppress_tokens": list(range(3, 990))},
+    {"bad_words_ids": [[END], *([token] for token in range(3, 700))]},
+    ENDS | {"min_new_tokens": 5},
+    ENDS | {"min_length": 8},
+]
+ALL_BANS = ENDS | {
+    "suppress_tokens": list(range(100, 200)),
+    "begin_suppress_tokens": list(range(200, 400)),
+    "bad_words_ids": [[END], [5], *([last, token] for last in (3, 4, 7) for token in range(100))],
+    "min_new_tokens": 5,
+}
 SETTINGS = [
+    *BANS,
+    EVERYTHING | ALL_BANS | {"top_h": 0.8},
+    ALL_BANS | {"do_sample": False},
+    ALL_BANS | {"forced_eos_token_id": 9, "repetition_penalty": 1.3},
+    *({"top_k": 0, "temperature": 3.0, "top_h": share} for share in (0.4, 1.0)),
     {},
     {"top_k": 0},
     *({"top_k": 0, name: value} for name, value in [("top_p", 0.6), ("min_p", 0.2)]),
@@ -110,12 +131,28 @@ def test_real_model_with_padding_and_its_own_config():
 
 
 def test_tokendraw_does_the_work(model, monkeypatch):
-    expected, _ = run(model, **EVERYTHING, renormalize_logits=True)
+    settings = EVERYTHING | ALL_BANS | {"top_h": 0.9, "renormalize_logits": True}
+    expected, _ = run(model, **settings)
     monkeypatch.delattr(torch, "multinomial")
-    for processor in ours._STAGES:
+    for processor in tails.STAGES:
         monkeypatch.setattr(processor, "__call__", None)
-    drawn, _ = run(model, **EVERYTHING, renormalize_logits=True, custom_generate=ours.generate)
+    monkeypatch.delattr(tokendraw._native, "filter_logits")
+    drawn, _ = run(model, **settings, custom_generate=ours.generate)
     assert torch.equal(drawn, expected)
+
+
+@pytest.mark.parametrize("ban", BANS, ids=",".join)
+def test_each_ban_changes_the_text(model, ban):
+    without = {name: value for name, value in ban.items() if name in ENDS}
+    assert run(model, **ban)[0].tolist() != run(model, **without)[0].tolist()
+
+
+@pytest.mark.parametrize("kind", ["decoder", "encoder-decoder"])
+def test_bad_words_that_the_text_would_have(kind, device):
+    model = tiny_model(kind, device)
+    text = run(model)[0].tolist()
+    words = [text[0][-7:-4], text[1][-9:-7], text[2][-6:-1]]
+    assert same_text(model, bad_words_ids=words).tolist() != text
 
 
 def test_rows_end_at_different_times(model):

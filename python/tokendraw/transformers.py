@@ -1,40 +1,23 @@
 """tokendraw inside transformers' `generate`.
 
-`model.generate(..., custom_generate=tokendraw.transformers.generate)` gives the text of plain
-`generate` after the same `torch.manual_seed`. `Filter` is tokendraw's edits and filters as a logits
-processor.
+`attach(model)` makes the model's `generate` draw with tokendraw, and take its keywords. For one
+call, `model.generate(..., custom_generate=tokendraw.transformers.generate)` does the former. Both
+give the text of plain `generate` after the same `torch.manual_seed`. `Filter` is tokendraw's edits
+and filters as a logits processor.
 """
 
 import copy
 import inspect
-import math
 import typing
 from typing import Any
 
 import torch
 import transformers
 
-from . import _generate_call, _keywords, _native, _torch_seed
+from . import _attachment, _generate_call, _generate_tail, _keywords, _native
 
-__all__ = ["Filter", "generate"]
+__all__ = ["Filter", "attach", "generate"]
 
-# The processors that tokendraw can replace, in the order in which it applies them, each with its
-# keyword and the attribute that holds the value.
-_STAGES = {
-    getattr(transformers, name): (keyword, attribute)
-    for name, keyword, attribute in [
-        ("RepetitionPenaltyLogitsProcessor", "repetition_penalty", "penalty"),
-        ("NoRepeatNGramLogitsProcessor", "no_repeat_ngram_size", "ngram_size"),
-        ("TemperatureLogitsWarper", "temperature", "temperature"),
-        ("TopKLogitsWarper", "top_k", "top_k"),
-        ("TopPLogitsWarper", "top_p", "top_p"),
-        ("MinPLogitsWarper", "min_p", "min_p"),
-        ("TypicalLogitsWarper", "typical_p", "mass"),
-        ("EpsilonLogitsWarper", "epsilon_cutoff", "epsilon"),
-        ("EtaLogitsWarper", "eta_cutoff", "epsilon"),
-    ]
-    if hasattr(transformers, name)
-}
 _WITHHELD = ("streamer", "synced_gpus", "assistant_model")
 
 
@@ -69,36 +52,19 @@ class Filter(transformers.LogitsProcessor):  # type: ignore[misc]
         )
 
 
-class _Tail(transformers.LogitsProcessor):  # type: ignore[misc]
-    """Stands for the last of transformers' processors. If it `draws`, only the token scores."""
+def attach(model: Any, **settings: Any) -> Any:
+    """Makes `model.generate`, and so any pipeline of it, draw with tokendraw. Returns the model.
 
-    def __init__(self, processors: list[Any], draws: bool, device: Any) -> None:
-        self._settings: dict[str, Any] = {"ties": "transformers"}
-        self._draws = draws
-        self._unpenalised = None  # how many of each row's first ids the repetition penalty skips
-        for processor in processors:
-            keyword, attribute = _STAGES[type(processor)]
-            value = getattr(processor, attribute)
-            self._settings[keyword] = value.item() if torch.is_tensor(value) else value
-            if (skipped := getattr(processor, "prompt_ignore_length", None)) is not None:
-                self._unpenalised = torch.as_tensor(skipped, device=device)
+    `generate` then also takes the edits and filters of `sample_logits` that transformers lacks, and
+    `seed` and `lane`, as scalars or with a value for each request. They join the config's settings
+    in tokendraw's order, and leave out left padding. Without them the text is plain `generate`'s.
 
-    def __call__(self, input_ids: Any, scores: Any) -> Any:
-        if not self._draws:
-            return _native.filter_logits(scores, **self._keywords(input_ids))
-        generator = _torch_seed.default_generator(scores)
-        tokens = _native.sample_logits(scores, seed=generator, **self._keywords(input_ids))
-        return torch.zeros_like(scores).scatter_(-1, tokens[:, None], 1.0)
-
-    def _keywords(self, input_ids: Any) -> dict[str, Any]:
-        keywords = {"history": input_ids, **self._settings}
-        if self._unpenalised is not None:
-            window = keywords["penalty_window"] = input_ids.shape[-1] - self._unpenalised
-            # An empty window would mean the whole history.
-            keywords["repetition_penalty"] = torch.where(
-                window > 0, keywords["repetition_penalty"], 1.0
-            )
-        return keywords
+    Args:
+        model: A model that has `generate`. Attaching it again replaces the defaults.
+        **settings: Defaults for those keywords. `None` in a call switches one off.
+    """
+    _attachment.attach(model, settings)
+    return model
 
 
 def generate(
@@ -132,15 +98,8 @@ def generate(
         )
 
     config = copy.copy(generation_config)
-    draws = bool(config.do_sample) and not (config.return_dict_in_generate and config.output_scores)
     processors = transformers.LogitsProcessorList(logits_processor)
-    if draws:
-        config.do_sample = False  # the loop's argmax finds the token, and takes no more noise
-        if processors and type(processors[-1]) is transformers.LogitNormalization:
-            processors.pop()  # it changes no chance
-    tail = _pop_tail(processors)
-    if tail or draws:
-        processors.append(_Tail(tail, draws, input_ids.device))
+    _generate_tail.take_over(processors, config, input_ids.device)
     if hasattr(model, "_extract_generation_mode_kwargs"):  # which gives synced_gpus its default
         withheld = model._extract_generation_mode_kwargs(None, {}, **withheld)
     else:
@@ -153,20 +112,6 @@ def generate(
         **withheld,
         **model_kwargs,
     )
-
-
-def _pop_tail(processors: list[Any]) -> list[Any]:
-    """Removes and returns the most final processors that one call applies in the same order."""
-    tail = []
-    for stage in reversed(_STAGES):
-        if processors and type(last := processors[-1]) is stage and _is_plain(last):
-            tail.append(processors.pop())
-    return tail
-
-
-def _is_plain(processor: Any) -> bool:
-    bans = getattr(processor, "filter_value", -math.inf) == -math.inf
-    return bans and getattr(processor, "min_tokens_to_keep", 1) == 1
 
 
 # Older versions would fail before they called `generate`, so asking for it fails. `Filter` works.
