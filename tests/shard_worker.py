@@ -1,6 +1,7 @@
 """A group of real processes, each of which runs the functions that it is sent as one rank."""
 
 import contextlib
+import copy
 import datetime
 import multiprocessing.connection
 import os
@@ -12,7 +13,7 @@ import numpy as np
 
 import tokendraw
 from compare import FIELDS, assert_same_draw
-from random_problems import Maker, ResearchMaker
+from random_problems import ListsMaker, Maker, ResearchMaker
 from tokendraw import _convert
 
 TIMEOUT = 120
@@ -140,6 +141,10 @@ class ResearchCall(WholeRows, ResearchMaker):
     pass
 
 
+class ListsCall(WholeRows, ListsMaker):
+    pass
+
+
 def random_calls(me, kind, length, seeds):
     """The calls whose result differs from the plain one. Ranks take random shards, in any order."""
     wrong = []
@@ -148,7 +153,7 @@ def random_calls(me, kind, length, seeds):
         edges = [0, *sorted(call.rng.integers(length + 1, size=me.size - 1).tolist()), length]
         place = call.rng.permutation(me.size)[me.rank]
         first, end = edges[place : place + 2]
-        settings = dict(call.settings)
+        settings = call.settings | {"seed": copy.copy(call.settings["seed"])}  # torch's moves on
         for name, value in call.settings.items():
             if not isinstance(value, np.ndarray):
                 continue

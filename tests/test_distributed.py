@@ -12,7 +12,7 @@ import pytest
 import tokendraw
 from compare import assert_equal, assert_same_draw
 from random_problems import ORDERS
-from shard_worker import VOCAB, Group, PlainCall, ResearchCall, fetch, random_calls
+from shard_worker import VOCAB, Group, ListsCall, PlainCall, ResearchCall, fetch, random_calls
 
 GROUPS = {
     "gloo-2": (2, "gloo", "cpu"),
@@ -63,7 +63,7 @@ def assert_as_plain(me, rows, span=None, **settings):
 
 
 @pytest.mark.parametrize("length", [5, 300, 5000])
-@pytest.mark.parametrize("kind", [PlainCall, ResearchCall])
+@pytest.mark.parametrize("kind", [PlainCall, ResearchCall, ListsCall])
 def test_random_calls(group, kind, length):
     seeds = range(100 * group.size, 100 * group.size + 20)
     assert group.run(random_calls, kind, length, seeds) == [[]] * group.size
@@ -181,7 +181,8 @@ def test_a_fault_in_the_arguments_of_one_rank_leaves_none_waiting(me):
         ({"vocab_offset": 1.5}, "vocab_offset is 1.5"),
         ({"shard": shard.long()}, "shard has type torch.int64"),
     ]
-    for route in ROUTES:
+    minimum = {"history": [], "prompt_length": 0, "min_tokens": 1, "stop_tokens": 3}
+    for route in [*ROUTES, minimum]:
         sound = {"shard": shard, "vocab_offset": first, **route}
         for fault, message in faults:
             for check in (True, False):
@@ -248,8 +249,50 @@ def test_edits_of_the_tokens_beside_a_shard(me):
         {"history": text, "no_repeat_ngram_size": 2},
         {"history": text, "frequency_penalty": 3e38},
         {"history": [*text, ends[0]], "dry_multiplier": 2, "dry_breakers": ends[:1]},
+        {"banned": ends},
+        {"history": [*text, ends[0]], "banned_sequences": [[ends[0], end] for end in [451, *ends]]},
+        {"history": text, "prompt_length": 0, "min_tokens": 99, "stop_tokens": ends},
+        {"history": text, "no_repeat_ngram_size": 2, "exempt": ends[:1]},
     ]:
         assert_as_plain(me, rows, seed=1, step=0, top_k=100, logprobs=100, **edits)
+
+
+@on_every_rank
+def test_only_an_empty_whole_row_lifts_the_minimum(me):
+    rows = np.full((4, 500), -np.inf, np.float32)
+    rows[:, [3, 499]], rows[1, 498], rows[2, 498], rows[3, 3] = 0, -50, np.nan, np.nan
+    settings = {"history": [1], "prompt_length": 1, "min_tokens": 1, "stop_tokens": [3, 499]}
+    settings |= {"seed": 1, "step": 0, "logprobs": 2, "check": False}
+    for route in ROUTES:
+        assert_as_plain(me, rows, **settings, **route)
+        assert me.draw(rows, **settings, **route).support.tolist() == [2, 1, 0, 0]
+    with me.counting() as sizes:
+        me.draw(rows, **settings | {"min_tokens": 0}, top_k=5)
+        assert len(sizes) == 1
+        me.draw(rows, **settings, top_k=5)
+    assert len(sizes) == 3
+
+
+@on_every_rank
+def test_skipped_rows_and_draws_without_replacement(me):
+    rows = logits(3, 500)
+    rows[0, 499], rows[2, 3:] = np.nan, -np.inf
+    settings = {"seed": 1, "step": 0, "n": 5, "replace": False, "check": True, "logprobs": 2}
+    for route in [*ROUTES, {"logprobs_of": "raw"}, {"temperature": 0}]:
+        assert_as_plain(me, rows, skip=[True, None, False], **settings, **route)
+        assert_as_plain(me, rows, skip=True, **settings, **route)
+        with pytest.raises(ValueError, match="bad row 0"):
+            me.draw(rows, skip=[False, True, False], **settings, **route)
+
+
+@on_every_rank
+def test_xtc_spares_exempt_tokens_on_any_rank(me):
+    rows = logits(3, 500)
+    rows[:, [2, 250, 499]] = 12, 11.8, 11.5
+    settings = {"seed": 1, "step": 0, "logprobs": 3, "xtc_probability": 1}
+    for route in ROUTES:
+        for exempt in 2, [[250], [], [499, 2]], range(500):
+            assert_as_plain(me, rows, exempt=exempt, **settings, **route)
 
 
 @on_every_rank
@@ -273,7 +316,7 @@ def test_each_edit_and_filter_has_its_place(torch):
     placed = {*_settings.EDITS, *_settings.FILTERS, *_settings.LOGPROBS, *_settings.REFUSED}
     assert _settings.DEFAULTS.keys() - placed == {
         *("vocab_offset", "temperature", "order", "ties"),
-        *("seed", "step", "lane", "advance", "n", "out", "check"),
+        *("seed", "step", "lane", "advance", "n", "replace", "skip", "out", "check"),
     }
 
 
@@ -365,6 +408,8 @@ def draw_behind_a_busy_gpu(me):
     torch, rows = me.torch, me.put(logits(4, 5000))
     history = me.put(np.arange(40).reshape(4, 10))
     edits = {"history": history, "repetition_penalty": 1.2, "mask": rows > -3}
+    edits |= {"stop_tokens": history[0], "min_tokens": 12, "prompt_length": 0}
+    edits |= {"banned": history[1], "skip": history[:, 0] < 0}
     for settings in [{"top_k": 50}, {"top_k": 50, "top_p": 0.9, "seed": 1, "step": 2, **edits}, {}]:
         me.sample_logits(rows, 0, **settings)  # loads the kernels, which may wait
         torch.cuda.synchronize()

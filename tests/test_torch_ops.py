@@ -52,7 +52,18 @@ def make_cases(device):
         **{"history": best.repeat(1, 2), "no_repeat_ngram_size": 3, "dry_multiplier": 0.8},
         **{"dry_base": 1.5, "dry_allowed_length": 1, "dry_window": 9, "dry_breakers": [5, 7]},
     }
+    skip = per_row == 2
+    bans = {"history": best, "history_start": per_row, "prompt_length": 4, "min_tokens": per_row}
+    bans |= {"no_repeat_ngram_size": 1, "ngram_window": 3, "stop_tokens": best[:, :1], "skip": skip}
+    sequences = torch.stack([best[:, [5, 1]], best[:, [4, 2]]], 1)
+    ragged = {"banned": [lists[0], [], None, [2]], "banned_sequences": [[], [lists[1][5], 3], [9]]}
+    distinct = {"seed": 1, "n": 5, "replace": False, "top_k": per_row, "logprobs": 2}
     return {
+        "bans": ("filter_logits", logits, {"banned": 7, "banned_sequences": sequences, **bans}),
+        "ragged-bans": ("filter_logits", logits, bans | ragged | {"exempt": best[:, 4:]}),
+        "distinct": ("sample_logits", logits, {"skip": skip, "banned": best, **distinct}),
+        "skip-list": ("sample", probs, {"seed": 1, "skip": [True, None, False, True]}),
+        "skip-all": ("filter_probs", probs, {"skip": True, "exempt": 3}),
         "scalars": ("sample", probs, {"top_k": 40, "top_p": 0.9, "seed": 2**63 + 1, "step": 3}),
         "tensors": ("sample", probs, {"top_k": 9 * per_row, "seed": per_row, "step": per_row}),
         "one-row": ("sample", probs[0], {"seed": 1, "n": 5, "top_k": 10**30, "min_p": None}),
@@ -109,7 +120,9 @@ def test_same_results_as_the_plain_function(name, device):
     assert_same(compiled(getattr(ops, function))(rows, **settings), expected)
 
 
-@pytest.mark.parametrize("name", ["scalars", "logprobs", "sparse-bias", "filter-probs", "advance"])
+@pytest.mark.parametrize(
+    "name", ["scalars", "logprobs", "sparse-bias", "filter-probs", "distinct", "advance"]
+)
 def test_opcheck(name, device):
     function, rows, settings = make_cases(device)["tensors" if name == "advance" else name]
     with OpRecorder() as recorder:
@@ -131,6 +144,14 @@ def test_out_and_advance_are_written(device):
     assert step.tolist() == [2, 3, 2, 5]
 
 
+def test_a_skipped_row_keeps_its_step(device):
+    step = torch.arange(BATCH, device=device)
+    settings = {"seed": 1, "step": step, "advance": True, "skip": step == 1}
+    for call in ops.sample_logits, compiled(ops.sample_logits):
+        assert call(make_logits(device), **settings)[1] == -1
+    assert step.tolist() == [2, 1, 4, 5]
+
+
 def test_new_seeds_steps_and_batches_do_not_recompile(device):
     counter = CompileCounterWithBackend("aot_eager")
     draw = compiled(lambda x, seed, step: ops.sample_logits(x, seed=seed, step=step), counter)
@@ -147,11 +168,13 @@ def test_new_floats_are_honoured(device):
         assert_same(cool(logits, value), tokendraw.filter_logits(logits, temperature=value))
 
 
+PROMPT = {"history": [1, 2, 3, 4, 5], "prompt_length": 0, "logprobs": VOCAB}
 VARYING = {
     "float": lambda i: {"temperature": i / 7, "top_p": 0.9},
     "floats": lambda i: {"top_p": [i / 13, 0.5, 1 - i / 13, 1.0], "bias": {3: i - 5.5}},
     "numpy": lambda i: {"temperature": np.float64(i / 7), "top_k": i},
     "integers": lambda i: {"top_k": i, "history": [i, 7], "repetition_penalty": 2},
+    "bans": lambda i: {"banned": i, "stop_tokens": [i + 1], "min_tokens": i, **PROMPT},
     "shapes": lambda i: {"n": i, "logprobs": i},
 }
 
@@ -316,6 +339,16 @@ def test_replays_advance_the_step(torch, monkeypatch):
     for i in range(8):
         assert_same(draw(logits), tokendraw.sample_logits(2 * logits, seed=7, step=i, logprobs=2))
     assert len(calls) == 2  # to warm up, and to record
+
+
+@pytest.mark.gpu
+def test_lists_under_graphs(torch):
+    _, logits, settings = make_cases("cuda")["bans"]
+    for banned in 7, torch.tensor([7], device="cuda"):
+        given = settings | {"banned": banned}
+        cut = in_graphs(lambda x, given: ops.filter_logits(2 * x, **given))
+        for _ in range(4):
+            assert_same(cut(logits, given), tokendraw.filter_logits(2 * logits, **given))
 
 
 @pytest.mark.gpu

@@ -35,7 +35,7 @@ def sample_logits(
 def _sample(
     shard: torch.Tensor, vocab_offset: int, given: _settings.Settings, ranks: _ranks.Ranks
 ) -> Any:
-    refused = given.refused_rows()
+    refused, skipped = given.refused_and_skipped_rows()
 
     # A rank whose own arguments are at fault goes on with bad rows, so that no other waits for it.
     failure = None
@@ -43,7 +43,11 @@ def _sample(
         own = _shard.edit(shard, vocab_offset, given)
     except (TypeError, ValueError) as error:
         failure, own = error, _shard.spoiled(shard)
+    if given.has_minimum:
+        own.lift_minimum_from_empty_rows(ranks)
     own.bad |= refused
+    if "skip" in given.values:
+        own.skip(skipped)
     try:
         result = _draw.draw(own, given, ranks)
     except ValueError:

@@ -46,7 +46,7 @@ def draw(own: Shard, given: Settings, ranks: Ranks) -> Any:
     keys = keys.sort().values
     if given.raises:
         _check_columns(headers[:, 1:].tolist())
-        _check_rows(keys[..., 0].cpu())
+        _check_rows(keys[..., 0].cpu(), own.skipped)
     if seed is not None:
         final["seed"] = headers[0, 0]
 
@@ -92,7 +92,7 @@ def _list_best(own: Shard, k: int, given: Settings) -> torch.Tensor:
 
 def _race(x: torch.Tensor, offset: int, given: Settings) -> torch.Tensor:
     """The shard's winner of each draw, or -1. Only the final call moves a step or a stream on."""
-    noise = given.only("temperature", "ties", "seed", "step", "lane", "n")
+    noise = given.only("temperature", "ties", "seed", "step", "lane", "n", "replace")
     if isinstance(noise["seed"], TorchRNG):
         noise["seed"] = copy.copy(noise["seed"])
     winners = _native.sample_logits(x, vocab_offset=offset, check=False, **noise)
@@ -109,9 +109,11 @@ def _check_columns(spans: list[list[int]]) -> None:
             )
 
 
-def _check_rows(best: torch.Tensor) -> None:
+def _check_rows(best: torch.Tensor, skipped: torch.Tensor | None) -> None:
     """The final call would raise too, but name a place in the list of nominees."""
     bad = ~_keys.values(best).isfinite()
+    if skipped is not None:
+        bad &= ~skipped[..., 0].cpu()
     if not bad.any():
         return
     index = tuple(bad.nonzero()[0].tolist())

@@ -25,7 +25,7 @@ from ._shard import Shard
 
 class Kept:
     def __init__(self, own: Shard, given: Settings, ranks: Ranks) -> None:
-        self.given, self.ranks = given, ranks
+        self.given, self.ranks, self.offset = given, ranks, own.offset
         self.x = torch.where(own.bad, -torch.inf, own.x).double()
         self.candidates = self.mask = self.x > -torch.inf
         self.keys = _keys.of_columns(self.x, own.offset, given.get("ties") == "transformers")
@@ -147,7 +147,13 @@ def _xtc(kept: Kept, probability: torch.Tensor) -> None:
     w, z = kept.weights()
     likely = kept.mask & (w / z >= given.per_row("xtc_threshold") * SLACK)
     stays = kept.keys >= ranks.max(torch.where(likely, kept.keys, -UNREACHED))
-    kept.narrow(acts & (ranks.sum(kept.mask & stays) >= given.per_row("min_keep")), stays)
+    acts &= ranks.sum(kept.mask & stays) >= given.per_row("min_keep")
+    if "exempt" in given.values:
+        # A ban finds their columns. If it leaves none, the row is NaN, which is not 0 either.
+        zeros = kept.x.new_zeros(kept.x.shape[-1], dtype=torch.float32).expand(kept.x.shape)
+        ban = {"banned": given.get("exempt"), "vocab_offset": kept.offset}
+        stays |= _native.filter_logits(zeros, check=False, **ban) != 0
+    kept.narrow(acts, stays)
 
 
 RULES: dict[str, Callable[[Kept, torch.Tensor], None]] = {

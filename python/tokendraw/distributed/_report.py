@@ -40,14 +40,18 @@ def report(drawn: Any, own: Shard, kept: torch.Tensor, given: Settings, ranks: R
         top_ids[..., -1:] = torch.where(missing, tokens, top_ids[..., -1:])
         top_logprobs[..., -1:] = torch.where(missing, logprob, top_logprobs[..., -1:])
 
-    logprob = torch.where(good, logprob, torch.nan)
+    # Without replacement, the tokens may run out.
+    logprob = torch.where(good, logprob.masked_fill(tokens < 0, -torch.inf), torch.nan)
+    entropy = torch.where(good, z.log() - weighted_log_w / z, torch.nan)
+    if own.skipped is not None:
+        logprob, entropy = logprob.masked_fill(own.skipped, 0), entropy.masked_fill(own.skipped, 0)
     return Draw(
         tokens=drawn,
         logprob=logprob if "n" in given.values else logprob[..., 0],
         top_ids=top_ids,
         top_logprobs=top_logprobs,
         support=torch.where(good, support, 0.0)[..., 0].long(),
-        entropy=torch.where(good, z.log() - weighted_log_w / z, torch.nan)[..., 0].float(),
+        entropy=entropy[..., 0].float(),
     )
 
 

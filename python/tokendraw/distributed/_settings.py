@@ -72,13 +72,20 @@ class Settings:
         check = self.get("check")
         return self.device.type == "cpu" if check is None else bool(check)
 
-    def refused_rows(self) -> torch.Tensor:
+    def refused_and_skipped_rows(self) -> tuple[torch.Tensor, torch.Tensor]:
         """Tries the settings on one column. A fault in device memory spoils only its row."""
-        tried = self.only(*FILTERS, "temperature", "step", "lane", "check")
+        tried = self.only(*FILTERS, "temperature", "step", "lane", "skip", "check")
         if not isinstance(self.get("seed"), np.random.Generator):
             tried |= self.only("seed")
         column = torch.zeros((*self.rows, 1), dtype=torch.float32, device=self.device)
-        return _native.filter_logits(column, **tried).isnan()
+        filtered = _native.filter_logits(column, **tried)
+        return filtered.isnan(), filtered.isneginf()
+
+    @property
+    def has_minimum(self) -> bool:
+        """Whether stop tokens may be banned. Nothing is read, so this neither fails nor waits."""
+        least = self.get("min_tokens")
+        return "stop_tokens" in self.values and not (isinstance(least, int) and least <= 0)
 
     def _per_row(self, name: str) -> torch.Tensor:
         value = self.get(name)

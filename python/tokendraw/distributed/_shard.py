@@ -9,9 +9,11 @@ from torch.nn.functional import pad
 from .. import _convert, _native
 from .._gate import admit
 from .._torch_rng import TorchRNG
+from ._ranks import Ranks
 from ._settings import BANS, EDITS, Settings, as_tensor
 
 NO_TOKEN = _convert.LARGEST_ID + 1
+LISTS = {"history", "dry_breakers", "banned", "banned_sequences", "stop_tokens"}
 
 
 @dataclass
@@ -21,6 +23,20 @@ class Shard:
     bad: torch.Tensor  # (..., 1): the rows with NaN or +inf. To lack a candidate is no fault.
     offset: int
     end: int
+    without_minimum: torch.Tensor | None = None  # x, were the stop tokens allowed
+    skipped: torch.Tensor | None = None  # (..., 1)
+
+    def lift_minimum_from_empty_rows(self, ranks: Ranks) -> None:
+        """Only the whole row can tell whether the ban of its stop tokens leaves it anything."""
+        is_empty = ranks.max((self.x != -torch.inf).any(-1, keepdim=True).int()) == 0
+        if self.without_minimum is not None:
+            self.x = torch.where(is_empty, self.without_minimum, self.x)
+            self.bad = spoiled_rows(self.x)
+
+    def skip(self, rows: torch.Tensor) -> None:
+        self.skipped = rows
+        self.x = self.x.masked_fill(rows, -torch.inf)
+        self.bad &= ~rows
 
 
 def edit(shard: torch.Tensor, vocab_offset: object, given: Settings) -> Shard:
@@ -34,8 +50,12 @@ def edit(shard: torch.Tensor, vocab_offset: object, given: Settings) -> Shard:
     if raw.dtype not in (torch.float16, torch.bfloat16):
         raw = raw.float()
     edits = given.only(*EDITS)
-    x = _apply(raw, offset, edits) if edits else raw
-    return Shard(raw, x, spoiled_rows(x), offset, offset + x.shape[-1])
+    exempt = given.only("exempt")
+    x = _apply(raw, offset, edits | exempt) if edits else raw
+    own = Shard(raw, x, spoiled_rows(x), offset, offset + x.shape[-1])
+    if given.has_minimum:
+        own.without_minimum = _apply(raw, offset, edits | exempt | {"min_tokens": 0})
+    return own
 
 
 def spoiled(shard: torch.Tensor) -> Shard:
@@ -80,7 +100,7 @@ def _apply(raw: torch.Tensor, offset: int, edits: dict[str, Any]) -> torch.Tenso
         edits["bias"] = _avoiding(spare, "bias ids", bias[0]), bias[1]
     elif bias is not None:
         edits["bias"] = pad(_dense_bias(bias, x), padding)
-    for name in edits.keys() & {"history", "dry_breakers"}:
+    for name in edits.keys() & LISTS:
         edits[name] = _avoiding(spare, name, edits[name])
     if bans := {name: edits.pop(name) for name in BANS if name in edits}:
         zeros = x.new_zeros(x.shape[-1]).expand(x.shape)
@@ -94,7 +114,7 @@ def _apply(raw: torch.Tensor, offset: int, edits: dict[str, Any]) -> torch.Tenso
 
 def _avoiding(spare: int, name: str, tokens: object) -> torch.Tensor:
     ids = as_tensor(name, _convert.token_lists(name, tokens)).double().clamp(-1, NO_TOKEN).long()
-    return ids.masked_fill(ids == spare, NO_TOKEN)
+    return torch.atleast_1d(ids.masked_fill(ids == spare, NO_TOKEN))
 
 
 def _dense_bias(bias: Any, x: torch.Tensor) -> torch.Tensor:
