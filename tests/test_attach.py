@@ -139,7 +139,7 @@ def test_greedy_decoding_takes_the_edits_and_names_the_filters(model):
 
 def test_a_request_has_one_text_in_any_batch(device):
     model = attached("decoder", device).double()  # so that padding does not move the logits
-    settings = OWN | THEIRS | ENDLESS | {"num_return_sequences": 2}
+    settings = OWN | THEIRS | ENDLESS | {"num_return_sequences": 2, "max_new_tokens": 12}
     each = {"seed": SEEDS, "banned": [range(9, 500), [], None], "presence_penalty": [0, 2, None]}
     each["bias"] = [{7: 9.0}, {PAD: 9.0}, {8: 5.0, 9: 5.0}]
     together = model.generate(**padded_batch(model), **settings | each, do_sample=True)
@@ -206,7 +206,7 @@ def test_what_generate_refuses(arguments, message):
     model = attached("decoder", "cpu")
     one = {name: x[1:2] for name, x in padded_batch(model).items()}
     with pytest.raises(ValueError, match=message):
-        model.generate(**one, do_sample=True, seed=1, **arguments)
+        model.generate(**one, do_sample=True, max_new_tokens=2, seed=1, **arguments)
 
 
 @pytest.mark.parametrize(

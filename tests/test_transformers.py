@@ -151,7 +151,7 @@ def test_each_ban_changes_the_text(model, ban):
 def test_bad_words_that_the_text_would_have(kind, device):
     model = tiny_model(kind, device)
     text = run(model)[0].tolist()
-    words = [text[0][-7:-4], text[1][-9:-7], text[2][-6:-1]]
+    words = [text[0][-7:-4], text[1][-9:-7], text[2][-6:-1], text[2][:-11]]
     assert same_text(model, bad_words_ids=words).tolist() != text
 
 

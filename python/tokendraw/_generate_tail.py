@@ -60,6 +60,7 @@ class Tail(transformers.LogitsProcessor):  # type: ignore[misc]
         self._unpenalised = None  # how many of each row's first ids the repetition penalty skips
         self._bans: list[tuple[range, Any]] = []  # the lengths at which a list is banned
         self._joined: dict[tuple[int, ...], Any] = {}  # the bans that hold at once, as one list
+        self._bad_words: tuple[Any, set[int]] = None, set()  # and the lengths of their prefixes
         for processor in processors:
             keyword, attribute = STAGES[type(processor)]
             value = getattr(processor, attribute)
@@ -67,7 +68,8 @@ class Tail(transformers.LogitsProcessor):  # type: ignore[misc]
                 ids = torch.as_tensor(value, dtype=torch.int64, device=device).flatten()
                 self._bans.append((_lengths_of(processor), ids))
             elif keyword == "banned_sequences":
-                padded = _convert.token_lists(keyword, list(value))
+                self._bad_words = processor, {len(word) - 1 for word in value} - {0}
+                padded = _convert.sequences(keyword, list(value))
                 self._settings[keyword] = torch.as_tensor(padded, device=device)
             else:
                 self._settings[keyword] = value.item() if torch.is_tensor(value) else value
@@ -77,6 +79,10 @@ class Tail(transformers.LogitsProcessor):  # type: ignore[misc]
 
     def __call__(self, input_ids: Any, scores: Any) -> Any:
         keywords = self._keywords(input_ids)
+        # Versions of transformers differ on whether a prefix may be the whole text. So ask it.
+        processor, prefix_lengths = self._bad_words
+        if input_ids.shape[-1] in prefix_lengths:
+            scores, keywords["banned_sequences"] = processor(input_ids, scores), None
         if not self._draws:
             return _native.filter_logits(scores, **keywords)
         if "seed" not in keywords:

@@ -50,8 +50,8 @@ class Opening(NamedTuple):
         for name in SHARED:
             if (value := keywords.get(name)) is not None:
                 ban[name] = _for_each_position(name, value, len(sequences)) if verifies else value
-        others = {name: keywords.get(name) for name in ("ids", "vocab_offset", "stream")}
-        return _native.filter_logits(logits, check=False, **ban, **others)
+        ban |= {name: keywords.get(name) for name in ("ids", "vocab_offset", "stream")}
+        return _native.filter_logits(logits, check=False, **ban)
 
 
 def _for_each_position(name: str, value: Any, axes: int) -> Any:

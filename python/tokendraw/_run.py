@@ -69,9 +69,9 @@ class Run:
                     keywords["advance"] = True
                 return _native.verify(*arrays, **keywords)
             # As an array it is refused, before any work, where one number cannot do.
-            step = np.array(self.step, np.int64)
+            keywords.update(step=np.array(self.step, np.int64), advance=True)
             try:
-                result = _native.verify(*arrays, **keywords | {"step": step, "advance": True})
+                result = _native.verify(*arrays, **keywords)
             except ValueError as error:
                 if not str(error).startswith("step "):
                     raise
@@ -79,7 +79,7 @@ class Run:
                     f"the sampler's step is {self.step}, which serves one sequence on the host; "
                     "set .step to an array with an entry for each sequence, on the logits' device"
                 ) from None
-            self.step = int(step)
+            self.step = int(keywords["step"])
             return result
 
 

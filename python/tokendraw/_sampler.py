@@ -108,7 +108,7 @@ class Sampler:
         for name in held.keys() & _keywords.EDITS:
             value = settings.pop(name)
             is_empty = name.startswith("banned") and isinstance(value, (list, tuple)) and not value
-            if name != "stop_tokens" and not is_empty and _keywords.is_on(name, value):
+            if not is_empty and _keywords.is_on(name, value):
                 raise ValueError(
                     f"{name} is {value!r}, which applies to logits only; "
                     "call the sampler on logits, or use one without it"

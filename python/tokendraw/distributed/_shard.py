@@ -113,7 +113,8 @@ def _apply(raw: torch.Tensor, offset: int, edits: dict[str, Any]) -> torch.Tenso
 
 
 def _avoiding(spare: int, name: str, tokens: object) -> torch.Tensor:
-    ids = as_tensor(name, _convert.token_lists(name, tokens)).double().clamp(-1, NO_TOKEN).long()
+    read = _convert.sequences if name == "banned_sequences" else _convert.token_lists
+    ids = as_tensor(name, read(name, tokens)).double().clamp(-1, NO_TOKEN).long()
     return torch.atleast_1d(ids.masked_fill(ids == spare, NO_TOKEN))
 
 
