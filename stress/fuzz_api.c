@@ -11,7 +11,7 @@
 #include "../tests/c/float_modes.h"
 #include "core/plan/plan.h"
 
-#define MOST_BLOCKS 64
+#define MOST_BLOCKS 96
 #define GUARD_BYTES 256
 #define MOST_VALUES 20000 /* in a call's input, to keep the runs short */
 #define PICK(list) ((list)[below(sizeof(list) / sizeof *(list))])
@@ -65,6 +65,7 @@ static char *blocks[MOST_BLOCKS];
 static int block_count;
 static td_call call;
 static td_extras extras;
+static bool verifies;
 
 static void *allocate(size_t bytes) {
     REQUIRE(block_count < MOST_BLOCKS);
@@ -83,8 +84,7 @@ static int result_count;
 typedef enum role { READ, READ_BY_SEQUENCE, WRITTEN, WRITTEN_BY_SEQUENCE, WRITTEN_ALIGNED } role;
 
 static td_array make_array(td_type type, int64_t length, role use) {
-    const bool by_sequence =
-        extras.verify && (use == READ_BY_SEQUENCE || use == WRITTEN_BY_SEQUENCE);
+    const bool by_sequence = verifies && (use == READ_BY_SEQUENCE || use == WRITTEN_BY_SEQUENCE);
     const bool odd = use != WRITTEN_ALIGNED && one_in(4);
     td_array array = {.type = type, .length = length};
     const int64_t guard = use >= WRITTEN ? GUARD_BYTES : 0, skew = guard + (odd ? below(8) : 0);
@@ -214,6 +214,27 @@ static void set_integer(td_integer *setting, uint32_t rarity, int64_t low, int64
                                      READ_BY_SEQUENCE, (double)low, (double)high);
 }
 
+/* Tokens of the first so many kinds, and padding. */
+static td_array make_list(int64_t length, double kinds) {
+    const double first = (double)call.vocab_offset;
+    return make_numbers(any_integer(), length, READ_BY_SEQUENCE, first - 1.2, first + kinds);
+}
+
+static void set_list(td_array *list, uint32_t rarity, int64_t columns) {
+    if (!one_in(rarity))
+        return;
+    const int64_t length = any_length(MOST_VALUES / 8);
+    *list = make_list(length, 1.0 + any_length(columns + 3));
+}
+
+static td_sequences make_sequences(double kinds) {
+    const int64_t length = below(6), count = any_length(300);
+    td_sequences sequences = {make_list(count * length, kinds), count, 0};
+    sequences.ids.length = length;
+    sequences.stride = length * sequences.ids.item_stride;
+    return sequences;
+}
+
 static void choose_filters(int64_t columns) {
     set_integer(&call.top_k, 2, 0, columns + 1);
     set_integer(&call.min_keep, 6, 1, columns + 1);
@@ -226,6 +247,7 @@ static void choose_filters(int64_t columns) {
     set_real(&call.eta_cutoff, 8, 0, 3.0 / columns);
     set_real(&call.xtc_probability, 8, 0, 1.5);
     set_real(&call.xtc_threshold, 2, 0, 10.0 / columns);
+    set_list(&call.exempt, 3, columns);
     call.order = (td_order)below(4);
     call.ties = (td_ties)below(3);
 }
@@ -235,15 +257,19 @@ static void choose_edits(int64_t columns) {
     set_real(&call.temperature, 2, -0.1, 2);
     if (one_in(2)) {
         const int64_t length = any_length(MOST_VALUES / 8);
-        call.history =
-            make_numbers(any_integer(), length, READ_BY_SEQUENCE, first - 1.2, first + kinds);
+        call.history = make_list(length, kinds);
         set_real(&call.repetition_penalty, 2, 0.5, 2);
         set_real(&call.frequency_penalty, 3, -0.5, 1);
         set_real(&call.presence_penalty, 3, -0.5, 1);
+        set_integer(&call.history_start, 4, -1, length + 1);
         set_integer(&call.history_length, 3, -1, length + 1);
         set_integer(&call.penalty_window, 4, -1, length + 1);
         set_integer(&call.prompt_length, 4, -1, length + 1);
         set_integer(&call.no_repeat_ngram_size, 3, 0, 6);
+        set_integer(&call.ngram_window, 3, -1, length + 1);
+        set_integer(&call.min_tokens, 3, -1, 2 * length + 3);
+        if (one_in(3))
+            call.banned_sequences = make_sequences(kinds);
         set_real(&call.dry_multiplier, 3, -0.5, 2);
         set_real(&call.dry_base, 3, 0.5, 2);
         set_integer(&call.dry_allowed_length, 3, -1, 5);
@@ -252,6 +278,8 @@ static void choose_edits(int64_t columns) {
             call.dry_breakers = make_numbers(any_integer(), any_length(200), READ_BY_SEQUENCE,
                                              first - 2, first + 9 * kinds);
     }
+    set_list(&call.banned, 5, columns);
+    set_list(&call.stop_tokens, 3, columns);
     if (one_in(4)) {
         const int64_t length = any_length(columns + 9);
         call.bias_ids = make_ids(length, READ_BY_SEQUENCE, call.vocab_offset - 2);
@@ -269,12 +297,12 @@ static void choose_edits(int64_t columns) {
 
 static void choose_drafts(int64_t columns) {
     const int64_t drafts = call.rows[0] - 1;
-    extras.drafts = make_numbers(any_integer(), drafts, READ_BY_SEQUENCE, call.vocab_offset - 1.1,
-                                 (double)(call.vocab_offset + 1 + any_length(columns)));
-    extras.emitted = make_array(TD_INT64, 1, WRITTEN_BY_SEQUENCE);
-    if (extras.verify == TD_BY_CHANCE && drafts) {
+    call.drafts = make_numbers(any_integer(), drafts, READ_BY_SEQUENCE, call.vocab_offset - 1.1,
+                               (double)(call.vocab_offset + 1 + any_length(columns)));
+    call.emitted = make_array(TD_INT64, 1, WRITTEN_BY_SEQUENCE);
+    if (one_in(2) && drafts) {
         call.rows[0]--; /* the last position has none */
-        extras.draft_probs = make_values(columns, false);
+        call.draft_probs = make_values(one_in(3) ? 1 + below((size_t)columns) : columns, false);
         call.rows[0]++;
     }
 }
@@ -293,12 +321,15 @@ static void choose_torch_noise(int64_t columns) {
 }
 
 static void choose_results(int64_t columns) {
-    if (!extras.verify && one_in(5)) {
+    if (!verifies && one_in(5)) {
         call.filtered = make_array(TD_FLOAT32, columns, WRITTEN);
         return;
     }
-    const bool torch = !extras.verify && one_in(5);
-    const int64_t draws = !extras.verify && !torch && one_in(5) ? 1 + below(70) : 1;
+    const bool torch = !verifies && one_in(5);
+    call.distinct = !verifies && one_in(5);
+    const int64_t draws = call.distinct                      ? 1 + any_length(TD_MAX_DISTINCT - 1)
+                          : !verifies && !torch && one_in(5) ? 1 + below(70)
+                                                             : 1;
     call.tokens = make_array(one_in(2) ? TD_INT32 : TD_INT64, draws, WRITTEN);
     if (torch) {
         choose_torch_noise(columns);
@@ -307,9 +338,9 @@ static void choose_results(int64_t columns) {
         call.step.rows =
             make_numbers(one_in(2) ? TD_INT32 : TD_INT64, 1, WRITTEN_BY_SEQUENCE, 0, 9);
     }
-    if (extras.verify) {
+    if (verifies)
         choose_drafts(columns);
-    } else if (one_in(3)) {
+    if (one_in(3)) {
         const int64_t listed = any_length(columns + 2);
         call.logprob = make_array(TD_FLOAT32, draws, WRITTEN);
         call.top_ids = make_array(TD_INT64, listed, WRITTEN_ALIGNED);
@@ -317,7 +348,7 @@ static void choose_results(int64_t columns) {
         call.support = make_array(TD_INT64, 1, WRITTEN);
         call.entropy = make_array(TD_FLOAT32, 1, WRITTEN);
         call.logprobs_of = (td_logprobs_of)below(3);
-        call.force_drawn = draws == 1 && one_in(2);
+        call.force_drawn = draws == 1 && !verifies && one_in(2);
     }
 }
 
@@ -337,12 +368,13 @@ static void in_turn(int workers, void (*job)(void *argument, int worker), void *
 
 static void choose_call(void) {
     call = td_defaults();
-    extras = (td_extras){.verify = one_in(4) ? (td_verify)(1 + below(2)) : TD_NO_DRAFTS};
+    extras = (td_extras){0};
+    verifies = one_in(4);
     call.extras = &extras;
     for (int axis = 0; axis < TD_ROW_AXES; axis++)
         call.rows[axis] = 1 + (axis == 0 || one_in(4) ? below(4) : 0);
     const int64_t columns = 1 + any_length(MOST_VALUES / row_count());
-    call.logits = extras.verify || !one_in(3);
+    call.logits = verifies || !one_in(3);
     call.input = make_values(columns, call.logits);
     if (one_in(6))
         call.ids = make_ids(columns, READ, one_in(8) ? TD_MAX_TOKENS - columns : 0);
@@ -351,6 +383,10 @@ static void choose_call(void) {
     set_integer(&call.count, 6, 0, columns);
     set_integer(&call.seed, 1, 0, 100);
     set_integer(&call.step, 2, 0, 100);
+    if (one_in(6))
+        call.skip.rows = make_numbers(TD_BOOL, 1, READ_BY_SEQUENCE, 0, 1.5);
+    else
+        call.skip.value = one_in(40);
     choose_filters(columns);
     if (call.logits)
         choose_edits(columns);
@@ -401,8 +437,9 @@ static td_status run(td_isa isa, uint32_t forced, int mode, uint64_t *hash) {
 
 /* Lists every integer that the call wrote, and which columns a filtered row kept. */
 static int64_t *outcome(size_t *count) {
-    const td_array *arrays[] = {&call.tokens, &call.top_ids, &call.support, &extras.emitted};
-    int64_t *list = malloc((size_t)row_count() * (size_t)(call.input.length + 99) * sizeof *list);
+    const td_array *arrays[] = {&call.tokens, &call.top_ids, &call.support, &call.emitted};
+    const int64_t most = call.input.length + call.tokens.length + 9;
+    int64_t *list = malloc((size_t)(row_count() * most) * sizeof *list);
     *count = 0;
     for (size_t a = 0; a < sizeof arrays / sizeof *arrays; a++) {
         for (EACH_ITEM(*arrays[a])) {
@@ -444,7 +481,7 @@ static void run_everywhere(void) {
         put_steps(&steps, first_steps);
         REQUIRE(run(isa, 0, 1 + (int)below(FLOAT_MODES - 1), &other_hash) == own_status);
         REQUIRE(other_hash == hash);
-        REQUIRE(own_status == status || (extreme && extras.verify));
+        REQUIRE(own_status == status || (extreme && verifies));
         int64_t *own = outcome(&count);
         REQUIRE(extreme || memcmp(own, exact, count * sizeof *own) == 0);
         free(own);
