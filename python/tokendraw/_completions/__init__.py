@@ -244,6 +244,9 @@ class Completions:
         pins = {name: _native._pin(array) for name, array in self._texts.items()}
         held = {name: pins[name] for name in ("history", "step", "prompt_length")}
         held |= {"history_length": pins["step"], "skip": pins["finished"]}
+        if self._gpu and self._gpu.library in ("numba", None):
+            # Here each array has its stream, and a pin has none for the call to keep in order.
+            held["prompt_length"] = self._texts["prompt_length"]
         if self._options["ignore_prompt"]:
             held["history_start"] = pins["prompt_length"]
         if self._stream is not None:

@@ -74,7 +74,7 @@ def pick_seed() -> int:
 
 def _copy(name: str, value: Any) -> Any:
     if name in SEQUENCES:
-        return _copy_ids(name, _convert.token_sequences(name, value))
+        return _copy_ids(name, _convert.sequences(name, value))
     if name in LISTS or name == "ids":
         return _copy_ids(name, _convert.token_lists(name, value))
     if name == "bias":

@@ -57,7 +57,8 @@ class Gpu(Host):
         """`held` is the stream of all calls, and `named` that of this one. Both may be None."""
         super().__init__(logits)
         self.device, self.draws_left = facts.device, draws_left
-        self._current = self._find_current(facts) if held is None else lambda: held
+        first = facts.stream if named is None else self._handle_of(named)
+        self._current = self._find_current(first) if held is None else lambda: held
         self._stream = self._current() if named is None else named  # keeps the handle valid
         self._handle = self._handle_of(self._stream)
         self.named, self.may_replay = named, False
@@ -66,7 +67,7 @@ class Gpu(Host):
         self.stand_in = logits  # for the library and the device
         self.stand_in = self.put(np.zeros((facts.shape[0], 1), np.float32))
 
-    def _find_current(self, facts: Facts) -> Callable[[], Any]:
+    def _find_current(self, first: int) -> Callable[[], Any]:
         if self.library == "torch":  # the public current_stream() takes as long as a draw
             raw_stream = sys.modules["torch"]._C._cuda_getCurrentRawStream
             return functools.partial(raw_stream, self.device)
@@ -74,7 +75,7 @@ class Gpu(Host):
             current: Callable[[], Any] = sys.modules["cupy"].cuda.get_current_stream
             return current
         # The state has a stream of its own, which each call holds back until it is over.
-        own = facts.stream if self.library == "numba" else DEFAULT_STREAM
+        own = first if self.library == "numba" else DEFAULT_STREAM
         return lambda: own
 
     def put(self, values: Array) -> Any:
