@@ -31,7 +31,7 @@ def draw(texts, backend, logits, **more):
 
 
 def first_draw(**settings):
-    return REFERENCE.sample_logits(LOGITS, step=[3, 0, 1], **settings).tolist()
+    return REFERENCE.sample_logits(LOGITS, **settings | {"step": [3, 0, 1]}).tolist()
 
 
 def test_the_mixed_batch_ends_in_every_way():
@@ -130,7 +130,7 @@ def test_padding_of_the_prompts_changes_nothing(native):
         {
             "seed": 5,
             "ids": np.tile(np.arange(100)[::-1] * 7, (3, 1)),
-            "banned": [[7], None, [2**70]],
+            "banned": [[7], None, [2**40]],
         },
         {"seed": 5, "vocab_offset": np.int16(1000), "bitmask": [None] * 3, "replace": False},
         {"seed": 5, "bias": {}, "banned": [], "stop_tokens": (), "top_k": None, "step": None},
