@@ -215,7 +215,7 @@ COMPLETIONS = {
     "cpu-completions": cpu_card(
         "Completions and token lists",
         steps.on_cpu(),
-        note=f"Microseconds for 151,936 float32 logits a row, at batch 1 / 32 / 256. {STEPS}",
+        note=f"Microseconds for 151,936 float32 logits a row, at batch 1 / 32. {STEPS}",
     ),
     "gpu-completions": gpu_card(
         "Completions and token lists",

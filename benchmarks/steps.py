@@ -48,7 +48,7 @@ def from_python() -> Iterator[Case]:
 
 
 def on_cpu() -> Iterator[Case]:
-    """The largest batch of `verify` would take gigabytes."""
+    """The largest batch would only time the memory, and take longer than all the rest."""
     for case in at_each_batch((*STEPS, *KEYWORDS)):
-        if case.baseline and not (case.drafts and case.batch == max(BATCHES)):
+        if case.baseline and case.batch < max(BATCHES):
             yield replace(for_cpu(case, case.batch), baseline=for_cpu(case.baseline, case.batch))

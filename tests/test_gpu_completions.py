@@ -326,3 +326,4 @@ def test_a_step_neither_waits_nor_allocates_more_than_its_result(torch, tensors)
     assert not texts.done()
     assert not behind.query()
     assert torch.cuda.memory_stats()["allocation.all.allocated"] - before == 3
+    torch.cuda.synchronize()

@@ -100,13 +100,16 @@ static PyObject *copy(PyObject *Py_UNUSED(module), PyObject *args) {
     return tdpy_leave_device(&visit, ok) ? Py_NewRef(Py_None) : NULL;
 }
 
-static PyObject *is_capturing(PyObject *Py_UNUSED(module), PyObject *args) {
-    int device;
+/* Each step of Completions asks, so it spares itself the parser. */
+static PyObject *is_capturing(PyObject *Py_UNUSED(module), PyObject *const *args,
+                              Py_ssize_t count) {
+    if (count != 2)
+        return PyErr_Format(PyExc_TypeError, "_is_capturing() takes a device and a stream");
+    const int device = (int)PyLong_AsLong(args[0]);
+    const long long stream = PyLong_AsLongLong(args[1]);
     td_visit visit;
-    long long stream;
     bool capturing = false;
-    if (!PyArg_ParseTuple(args, "iL", &device, &stream) ||
-        !tdpy_cuda_ok(td_runtime_enter(device, &visit)))
+    if (PyErr_Occurred() || !tdpy_cuda_ok(td_runtime_enter(device, &visit)))
         return NULL;
     td_runtime_error error = td_runtime_is_capturing(tdpy_stream_from_handle(stream), &capturing);
     return tdpy_leave_device(&visit, tdpy_cuda_ok(error)) ? PyBool_FromLong(capturing) : NULL;
@@ -185,7 +188,8 @@ PyMethodDef tdpy_device_memory_methods[] = {
     {"_allocate", allocate, METH_VARARGS, "(bytes, device, stream) -> (block, address)"},
     {"_order", order, METH_VARARGS, "(device, earlier, later): one stream waits for another"},
     {"_copy", copy, METH_VARARGS, "(device, to, from, bytes, stream=1), by address; waits for it"},
-    {"_is_capturing", is_capturing, METH_VARARGS, "(device, stream) -> bool"},
+    {"_is_capturing", (PyCFunction)(void (*)(void))is_capturing, METH_FASTCALL,
+     "(device, stream) -> bool"},
     {"_inspect", tdpy_inspect, METH_VARARGS,
      "(name, array) -> (device, stream, address, dtype, shape)"},
     {"_fetch", tdpy_fetch, METH_VARARGS,

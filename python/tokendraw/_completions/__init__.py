@@ -93,7 +93,7 @@ class Completions:
         self._place = Host()
         self._gpu: Gpu | None = None
         self._columns: int | None = None  # for which the settings are held
-        self._kind: type | None = None  # of the logits that need no look
+        self._kind: Any = None  # the type of the logits that need no look
         self._held: Settings = {}
         self._held_to_verify: Settings = {}
         self._record: tuple[Any, ...] = ()
@@ -252,7 +252,7 @@ class Completions:
         if self._stream is not None:
             held["stream"] = _libraries.stream_handle(self._stream)
         sequences = moved(settled.pop("stop_sequences", None))
-        by_sequence = {}
+        by_sequence: Settings = {}
         for name, value in settled.items():
             is_own = isinstance(value, np.ndarray)
             if name in ("mask", "bias") and _held.has_rows(value, self._batch):

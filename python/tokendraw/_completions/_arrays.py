@@ -32,7 +32,7 @@ def is_on_gpu(name: str, value: Any) -> bool:
 def fetch(name: str, array: Any, stream: int = NO_STREAM) -> Array:
     """A copy on the host, which waits for `stream`, or by default for the array's own."""
     values, dtype = _native._fetch(name, array, stream)
-    values = np.require(values, requirements="CAW")
+    values = np.require(values, requirements=["C", "A", "W"])
     if dtype == "bfloat16":
         return np.asarray(values.astype(np.uint32) << np.uint32(16)).view(np.float32)
     return values

@@ -79,7 +79,7 @@ class Gpu(Host):
         return lambda: own
 
     def put(self, values: Array) -> Any:
-        values, like = np.require(values, requirements="CA"), self.stand_in
+        values, like = np.require(values, requirements="C"), self.stand_in
         stream = self.settled_stream("moving a setting")
         where = self.device, stream, stream != inspect("logits", like).stream
         with like.device if self.library == "cupy" else contextlib.nullcontext():
@@ -107,7 +107,8 @@ class Gpu(Host):
         self.named = stream
         if stream is None:
             stream = self._current()
-        handle = self._handle if stream is self._stream else self._handle_of(stream)
+        is_same = stream is self._stream or (type(stream) is int and stream == self._handle)
+        handle = self._handle if is_same else self._handle_of(stream)
         if _native._is_capturing(self.device, handle):
             self.may_replay = True
         else:
