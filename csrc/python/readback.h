@@ -5,6 +5,6 @@
 #include "python/binding.h"
 
 PyObject *tdpy_start_readback(PyObject *module, PyObject *args);
-PyObject *tdpy_all_were_set(PyObject *module, PyObject *readback);
+PyObject *tdpy_all_were_set(PyObject *module, PyObject *capsule);
 
 #endif
