@@ -72,6 +72,7 @@ static const struct {
 
 static const char verify_doc[] =
     "verify(draft_tokens, target_logits, draft_probs=None, *, seed=None, step=0, advance=False, "
+    "logprobs=None, "
     "**settings)\n--\n\n"
     "Accept or reject the drafts of speculative decoding, and draw one more token.\n\n"
     "Args:\n"
