@@ -43,6 +43,8 @@ PUBLIC = {
         "verify": VERIFY,
         "info": "",
         "Sampler": "seed=None step=0 **settings",
+        "Completions": "prompts max_tokens * attention_mask=None pad_token=0 stop_sequences=None "
+        "ignore_prompt=False seed=None **settings",
         "TorchRNG": "seed device='cpu' sm_count=None threads_per_sm=None vocab_size=None",
         **dict.fromkeys(["Draw", "Verified", "BadRowWarning", "SeedReuseWarning"]),
     },
@@ -148,6 +150,22 @@ def test_members():
     assert {*filter(is_public, dir(tokendraw.TorchRNG(0)))} == {
         *("seed", "device", "sm_count", "threads_per_sm", "vocab_size", "offset")
     }
+
+
+def test_members_of_completions():
+    texts = tokendraw.Completions([[1]], 1)
+    methods = {
+        "draw": "logits **more",
+        "propose": "logits drafts=None **more",
+        "verify": "draft_tokens target_logits draft_probs=None **more",
+        "stop": "rows",
+        "from_generation_config": "prompts config **overrides",
+        **dict.fromkeys(("done", "tolist", "reasons"), ""),
+    }
+    for name, text in methods.items():
+        assert parameters(getattr(texts, name)) == parse(text), name
+    arrays = "tokens", "lengths", "finished", "logprobs", "entropies", "supports"
+    assert {*filter(is_public, dir(texts))} == {"seed", *arrays, *methods}
 
 
 def test_results_and_warnings():
