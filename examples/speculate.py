@@ -18,74 +18,42 @@ SETTINGS: dict[str, Any] = {"temperature": 0.8, "top_k": 50, "top_p": 0.95}
 
 
 class CachedModel:
-    """A model whose KV cache follows the text, forgetting drafts that were rejected."""
-
     def __init__(self, name: str) -> None:
         self.model = AutoModelForCausalLM.from_pretrained(name).requires_grad_(False)
         self.cache = DynamicCache()
-        self.seen: list[int] = []
 
-    def logits(self, ids: list[int], positions: int = 1) -> torch.Tensor:
-        """The logits that follow each of the last `positions` ids."""
-        reusable = min(len(self.seen), len(ids) - positions)
-        kept = next((i for i in range(reusable) if self.seen[i] != ids[i]), reusable)
-        if kept < len(self.seen):
-            self.cache.crop(kept - len(self.seen))
-        self.seen = list(ids)
-        unseen = torch.tensor([ids[kept:]])
-        return self.model(unseen, self.cache, logits_to_keep=positions).logits[0]
-
-
-def decode(model: CachedModel, ids: list[int], count: int, seed: int) -> tuple[list[int], Any]:
-    """Plain decoding: `count` more tokens, and the logits that they were drawn from."""
-    tokens: list[int] = []
-    rows = []
-    for step in range(len(ids), len(ids) + count):
-        rows.append(model.logits(ids + tokens)[0])
-        tokens.append(int(tokendraw.sample_logits(rows[-1], seed=seed, step=step, **SETTINGS)))
-    return tokens, torch.stack(rows)
-
-
-def speculate(
-    target: CachedModel,
-    drafter: CachedModel,
-    prompt: list[int],
-    count: int,
-    drafts: int,
-    seed: int,
-    with_probs: bool,
-) -> tuple[list[int], float]:
-    """`count` more tokens, and the share of the drafts put to the test that passed."""
-    ids = list(prompt)
-    accepted = tested = 0
-    while len(ids) < len(prompt) + count:
-        # The drafter shares the target's seed and steps, so that the two tend to draw alike.
-        proposed, draft_logits = decode(drafter, ids, drafts, seed)
-        probs = (
-            tokendraw.filter_logits(draft_logits, **SETTINGS).softmax(-1) if with_probs else None
-        )
-        logits = target.logits(ids + proposed, drafts + 1)
-        tokens, length = tokendraw.verify(
-            proposed, logits, probs, seed=seed, step=len(ids), **SETTINGS
-        )
-        ids += tokens[:length].tolist()
-        accepted += int(length) - 1
-        tested += min(int(length), drafts)
-    return ids[len(prompt) :][:count], accepted / tested
+    def __call__(self, ids: list[int], positions: int = 1) -> torch.Tensor:
+        """The logits after each of the last `positions` ids. The cache forgets from there on."""
+        if (stale := self.cache.get_seq_length() - (len(ids) - positions)) > 0:
+            self.cache.crop(-stale)
+        unseen = torch.tensor([ids[self.cache.get_seq_length() :]])
+        return self.model(unseen, self.cache, logits_to_keep=positions).logits
 
 
 def main(prompt: str, seed: int, max_tokens: int, drafts: int) -> None:
     tokenizer = AutoTokenizer.from_pretrained(TARGET)
     target, drafter = CachedModel(TARGET), CachedModel(DRAFTER)
-    ids = tokenizer.encode(prompt)
-    plain, _ = decode(target, ids, max_tokens, seed)
-    print(f"plain decoding: {tokenizer.decode(plain)!r}")
-    for mode, with_probs in ("without draft_probs", False), ("with draft_probs", True):
-        tokens, rate = speculate(target, drafter, ids, max_tokens, drafts, seed, with_probs)
-        print(f"{mode}: {tokenizer.decode(tokens)!r}")
-        print(f"  drafts accepted: {rate:.0%}")
-        if not with_probs:  # with them, only the distribution is plain decoding's
-            print(f"  the same as plain decoding: {tokens == plain}")
+    start, eos = tokenizer.encode(prompt), tokenizer.eos_token_id
+
+    # Without draft_probs the text is plain decoding's. With them, only its distribution is.
+    for mode in "plain decoding", "without draft_probs", "with draft_probs":
+        texts = tokendraw.Completions([start], max_tokens, stop_tokens=eos, seed=seed, **SETTINGS)
+        passes = 0
+        while not texts.done():
+            ids, passes = start + texts.tolist()[0], passes + 1
+            if mode == "plain decoding":
+                texts.draw(target(ids)[:, 0])
+                continue
+            guess: list[int] = []
+            rows = []
+            for _ in range(drafts):
+                rows.append(drafter(ids + guess)[:, 0])
+                guess += texts.propose(rows[-1], [guess]).tolist()
+            probs = None
+            if mode == "with draft_probs":
+                probs = tokendraw.filter_logits(torch.stack(rows, 1), **SETTINGS).softmax(-1)
+            texts.verify([guess], target(ids + guess, drafts + 1), probs)
+        print(f"{mode}, {passes} passes: {tokenizer.decode(texts.tolist()[0])!r}")
 
 
 if __name__ == "__main__":
