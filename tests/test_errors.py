@@ -90,6 +90,7 @@ REFUSED_CALLS = [
     *((TypeError, {"skip": wrong}) for wrong in (1, 0.0, "no", [1, 0], np.ones(2, np.uint8))),
     (ValueError, {"skip": np.ones(3, bool)}),
     (ValueError, {"skip": np.ones((2, 4), bool)}),
+    (TypeError, {"replace": "no", "n": 2}),
     (ValueError, {"n": 1025, "replace": False}),
     (ValueError, {"force_drawn": True, "logprobs": 1, "n": 2, "replace": False}),
     (ValueError, {"bias": np.ones(3)}),

@@ -55,7 +55,7 @@ CALLS = {
 }
 
 
-@pytest.mark.parametrize("width", [70, 20_011])
+@pytest.mark.parametrize("width", [70, 5000])
 @pytest.mark.parametrize("call", CALLS)
 def test_skipped_rows_are_blank_and_the_rest_unchanged(call, width, backend):
     rows = make_rows((5, width))

@@ -47,6 +47,7 @@ FORMS = {
     "range": (range(2), [[0, 1]] * 3),
     "duplicates": ([1, 1, 3, 1], [[1, 3]] * 3),
     "no-column": (np.array([9000, 2**31, 2**32 + 1, 2]), [[2]] * 3),
+    "vast": ([2**64 + 1, -(2**70), 2], [[2]] * 3),
     "one-for-all": (np.array([[4, 0]]), [[0, 4]] * 3),
     "padded": (np.array([[0, -1], [-100, -1], [-1, 2]]), [[0], [], [2]]),
     "ragged": ([[0, 3], None, [1]], [[0, 3], [], [1]]),
@@ -189,6 +190,19 @@ def test_sequences_beside_two_leading_axes(backend):
         assert_equal(backend.filter_logits(rows, history=[1], banned_sequences=given), expected)
     with pytest.raises(ValueError, match="banned_sequences"):
         backend.filter_logits(rows, history=[1], banned_sequences=sequences[:, 0])
+
+
+def test_lists_of_sequences_beside_two_leading_axes(backend):
+    rows = np.float32([[ROW] * 2] * 2)
+    for sequences, banned in [
+        ([[[[]], [[]]], [[[]], [[]]]], [[[], []], [[], []]]),
+        ([[None, [[0]]], [[], [[1, 4], [5]]]], [[[], [0]], [[], [4, 5]]]),
+        ([None, [[[0]], [[1]]]], [[[], []], [[0], [1]]]),
+    ]:
+        expected = np.float32([[without(*each) for each in block] for block in banned])
+        assert_equal(backend.filter_logits(rows, history=[1], banned_sequences=sequences), expected)
+    with pytest.raises(ValueError, match="banned_sequences is unevenly nested"):
+        backend.filter_logits(rows, history=[1], banned_sequences=[[[[0]], [[0]]], [[[1]]]])
 
 
 def test_many_long_sequences(backend):

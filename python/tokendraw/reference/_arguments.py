@@ -172,11 +172,18 @@ def integers(name: str, value: object) -> Integers:
     return array.astype(np.int64)
 
 
+def within_int64(ids: Any) -> Any:
+    """A Python integer that is no token id stays none, whatever its size."""
+    if isinstance(ids, (list, tuple)):
+        return list(map(within_int64, ids))
+    return max(-1, min(ids, INT64_MAX)) if type(ids) is int else ids
+
+
 def padded(name: str, value: Any) -> Integers:
     """Token ids from an array, or from nested lists whose short rows get -1 at the end."""
     first = value[0] if isinstance(value, (list, tuple)) and value else 0
     if first is not None and not hasattr(first, "__len__"):
-        return integers(name, value)
+        return integers(name, within_int64(value))
     parts = [padded(name, [] if part is None else part) for part in value]
     if len({(part.shape[:-1], part.ndim) for part in parts}) > 1:
         raise ValueError(f"{name} is unevenly nested; only its rows may differ in length")
@@ -200,16 +207,16 @@ def padded_sequences(name: str, value: Any, levels: int) -> Integers:
     if not isinstance(value, (list, tuple)) and value is not None:
         array = integers(name, value)
     elif not value:
-        array = np.empty((0, 0), np.int64)
+        array = np.empty((0,) * levels, np.int64)
     elif levels == 2:
         array = padded(name, value)
     else:
         parts = [padded_sequences(name, part, levels - 1) for part in value]
-        if len({part.shape[:-2] for part in parts}) > 1:
+        if len({part.shape[:-2] for part in parts if len(part)}) > 1:
             raise ValueError(f"{name} is unevenly nested; pass a list of sequences for each row")
         array = np.full((len(parts), *np.max([part.shape for part in parts], axis=0)), -1)
         for row, part in zip(array, parts, strict=True):
-            row[..., : part.shape[-2], : part.shape[-1]] = part
+            row[tuple(map(slice, part.shape))] = part
     if array.ndim != levels:
         raise ValueError(f"{name} is unevenly nested; pass a list of sequences for each row")
     return array
@@ -431,7 +438,9 @@ class Call:
 
     def _read_results(self, given: Mapping[str, Any]) -> None:
         self.n = whole("n", given["n"], 1, MAX_ITEMS) if "n" in given else None
-        self.replace = bool(given.get("replace", True))
+        self.replace = given.get("replace", True)
+        if not isinstance(self.replace, (int, np.integer, np.bool_)):
+            raise TypeError(f"replace is {self.replace!r}; pass True or False")
         if not self.replace and self.n is not None and self.n > MAX_DISTINCT:
             raise ValueError(f"n is {self.n} beside replace=False; pass at most {MAX_DISTINCT}")
         self.logprobs = (
