@@ -84,6 +84,18 @@ def test_without_keywords_the_text_is_plain_generates(kind, settings, device):
     assert (drawn.tolist(), drawn_after) == (plain.tolist(), after)
 
 
+def test_assisted_generation_is_left_alone():
+    def text(model, assistant):
+        ids = padded_batch(model)["input_ids"][1:2]
+        arguments = {"assistant_model": assistant} if assistant else {"prompt_lookup_num_tokens": 2}
+        return run(model, input_ids=ids, attention_mask=ids >= 0, **arguments)[0].tolist()
+
+    plain = tiny_model("decoder", "cpu")
+    assert text(attached("decoder", "cpu"), None) == text(plain, None)
+    expected = text(plain, copy.deepcopy(plain))
+    assert text(attached("decoder", "cpu"), attached("decoder", "cpu")) == expected
+
+
 def test_tokendraw_draws_and_reads_no_frame(model, monkeypatch):
     monkeypatch.delattr(torch, "multinomial")
     monkeypatch.delattr(tokendraw._native, "filter_logits")

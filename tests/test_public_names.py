@@ -59,6 +59,7 @@ PUBLIC = {
     },
     "tokendraw.transformers": {
         "Filter": "**settings",
+        "attach": "model **settings",
         "generate": "model input_ids logits_processor stopping_criteria generation_config "
         "**model_kwargs",
     },
@@ -139,6 +140,7 @@ def test_members():
     methods = {
         "__call__": "logits **more",
         "from_probs": "probs **more",
+        "verify": "draft_tokens target_logits draft_probs=None **more",
         "from_string": "text",
         "from_generation_config": "config **overrides",
     }

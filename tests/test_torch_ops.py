@@ -131,6 +131,17 @@ def test_opcheck(name, device):
     assert set(torch.library.opcheck(op, arguments).values()) == {"SUCCESS"}
 
 
+def test_only_lists_in_tensors_may_be_captured():
+    with OpRecorder() as recorder:
+        for banned in torch.tensor([3]), 3, [3]:
+            ops.sample_logits(make_logits("cpu"), banned=banned, skip=False)
+    assert [torch.Tag.cudagraph_unsafe in op.tags for op, _ in recorder.calls] == [
+        False,
+        True,
+        True,
+    ]
+
+
 def test_out_and_advance_are_written(device):
     logits = make_logits(device)
     logits[2] = torch.nan

@@ -309,6 +309,12 @@ def test_filter_penalises_a_padded_batch_as_generate_does(kind, more, device):
     torch.testing.assert_close(filtered.scores, plain.scores)
 
 
+def test_filter_takes_lists(model):
+    lists = {"banned": 3, "banned_sequences": [[9, 4, 5]], "stop_tokens": [6], "min_tokens": 4}
+    scores = first_scores(model, logits_processor=[ours.Filter(**lists, prompt_length=0)])[0]
+    assert [row.isinf().nonzero()[:, 0].tolist() for row in scores] == [[3, 5, 6], [3], [3]]
+
+
 def test_filter_takes_no_mask_of_embeddings_for_padding(model):
     embeddings = model.get_input_embeddings()(padded_batch(model)["input_ids"])
     arguments = {"input_ids": None, "inputs_embeds": embeddings, "do_sample": False}

@@ -225,7 +225,7 @@ def _complete(
     record: tuple[Any, ...],
     held: dict[str, Any],
     more: dict[str, Any] | None,
-    logits: _Array,
+    logits: object,
     drafts: _Array | None,
     draft_probs: _Array | None,
     /,

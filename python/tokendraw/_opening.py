@@ -56,9 +56,11 @@ class Opening(NamedTuple):
 
 def _for_each_position(name: str, value: Any, axes: int) -> Any:
     """A value for each sequence gains an axis after the sequences' own."""
+    if not axes:
+        return value
     if name == "history":
         value = _convert.token_lists(name, value)
         return value[..., None, :] if np.ndim(value) > 1 else value
     if _convert.holds_objects(value):
         value = np.array(value, object)  # which keeps each None
-    return value[..., None] if 0 < np.ndim(value) == axes else value
+    return value[..., None] if np.ndim(value) == axes else value

@@ -69,7 +69,8 @@ class Run:
                     keywords["advance"] = True
                 return _native.verify(*arrays, **keywords)
             # As an array it is refused, before any work, where one number cannot do.
-            keywords.update(step=np.array(self.step, np.int64), advance=True)
+            step = np.array(self.step, np.int64)
+            keywords.update(step=step, advance=True)
             try:
                 result = _native.verify(*arrays, **keywords)
             except ValueError as error:
@@ -79,7 +80,7 @@ class Run:
                     f"the sampler's step is {self.step}, which serves one sequence on the host; "
                     "set .step to an array with an entry for each sequence, on the logits' device"
                 ) from None
-            self.step = int(keywords["step"])
+            self.step = int(step)
             return result
 
 

@@ -4,8 +4,11 @@ from typing import Any
 
 import torch
 
+from .._keywords import TABLE
 from .._results import Draw
 from . import _ops, _packing
+
+ARRAYS = tuple(name for name, keyword in TABLE.items() if keyword.kind == "array")
 
 
 def call(function: str, rows: torch.Tensor, given: dict[str, Any]) -> Any:
@@ -58,6 +61,8 @@ def _suits_a_graph(rows: torch.Tensor, settings: dict[str, Any]) -> bool:
     return (
         isinstance(counter, torch.Tensor)
         and not settings.get("check")
+        # A single id becomes a list on the host.
+        and not any(isinstance(settings.get(name), (int, torch.SymInt)) for name in ARRAYS)
         and all(_needs_no_copy(value, rows.device) for value in settings.values())
     )
 
