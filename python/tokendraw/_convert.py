@@ -167,23 +167,25 @@ def token_lists(name: str, value: Any) -> object:
 
 def sequences(name: str, value: Any) -> object:
     """Sequences of ids, perhaps for each row, padded with -1 along both of their axes."""
-    if not isinstance(value, (list, tuple)):
-        return token_lists(name, value)
-    value = admit(name, value)
-    levels = _levels(value)
-    if levels < 3:
-        return token_lists(name, value)
-    parts = []
-    for part in value:
-        part = () if part is None else part.tolist() if hasattr(part, "tolist") else part
-        array = np.asarray(sequences(name, part)) if _is_row(part) else None
-        if array is None or (array.size and array.ndim != levels - 1):
-            raise ValueError(f"{name} is unevenly nested; pass a list of sequences for each row")
-        parts.append(array if array.size else np.empty((0,) * (levels - 1), np.int64))
-    padded = np.full((len(parts), *np.max([part.shape for part in parts], 0)), -1, np.int64)
-    for row, array in zip(padded, parts, strict=True):
-        row[tuple(map(slice, array.shape))] = array
-    return padded
+    if isinstance(value, (list, tuple)) and (levels := _levels(value := admit(name, value))) > 2:
+        return _stack_sequences(name, value, levels)
+    return token_lists(name, value)
+
+
+def _stack_sequences(name: str, value: Any, levels: int) -> Array:
+    value = () if value is None else value.tolist() if hasattr(value, "tolist") else value
+    if _is_row(value) and levels == 2:
+        rows = np.asarray(token_lists(name, value))
+        if rows.ndim == 2 or not rows.size:
+            return rows if rows.size else np.empty((0, 0), np.int64)
+    elif _is_row(value):
+        parts = [_stack_sequences(name, part, levels - 1) for part in value]
+        if len({part.shape[:-2] for part in parts}) == 1:
+            padded = np.full((len(parts), *np.max([x.shape for x in parts], 0)), -1, np.int64)
+            for row, part in zip(padded, parts, strict=True):
+                row[tuple(map(slice, part.shape))] = part
+            return padded
+    raise ValueError(f"{name} is unevenly nested; pass a list of sequences for each row")
 
 
 def _levels(value: object) -> int:
