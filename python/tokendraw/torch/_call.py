@@ -13,16 +13,10 @@ ARRAYS = tuple(name for name, keyword in TABLE.items() if keyword.kind == "array
 
 def call(function: str, rows: torch.Tensor, given: dict[str, Any]) -> Any:
     """The ops write to no argument: `out` and an advanced `step` are copied from their results."""
-    if not isinstance(rows, torch.Tensor):
-        raise TypeError(
-            f"the input has type {type(rows).__name__}; pass a tensor, or call tokendraw.{function}"
-        )
-    settings = {name: value for name, value in given.items() if value is not None}
-    if "stream" in settings:
-        raise TypeError("stream is given, but ops run on the current one; use torch.cuda.stream")
+    settings = settings_of(function, rows, given)
     out = settings.pop("out", None)
     if "seed" in settings:
-        settings["seed"] = _signed(settings["seed"])
+        settings["seed"] = signed(settings["seed"])
     elif function in _ops.DRAWING or "xtc_probability" in settings:
         settings["seed"] = torch.randint(2**63 - 1, (), device=rows.device)
     gives_floats = function not in _ops.DRAWING or "logprobs" in settings
@@ -32,7 +26,7 @@ def call(function: str, rows: torch.Tensor, given: dict[str, Any]) -> Any:
                 settings[_ops.DETACHED] = name
 
     overloads = getattr(torch.ops.tokendraw, function)
-    op = overloads.default if _suits_a_graph(rows, settings) else overloads.uncaptured
+    op = overloads.default if suits_a_graph(rows, settings) else overloads.uncaptured
     results = list(op(rows.detach(), *_packing.pack(settings)))
 
     if out is not None:
@@ -43,19 +37,31 @@ def call(function: str, rows: torch.Tensor, given: dict[str, Any]) -> Any:
     return Draw(*results) if "logprobs" in settings else results[0]
 
 
+def settings_of(function: str, rows: torch.Tensor, given: dict[str, Any]) -> dict[str, Any]:
+    """The keywords that are not None, once it is clear that an op can make this call."""
+    if not isinstance(rows, torch.Tensor):
+        raise TypeError(
+            f"the input has type {type(rows).__name__}; pass a tensor, or call tokendraw.{function}"
+        )
+    settings = {name: value for name, value in given.items() if value is not None}
+    if "stream" in settings:
+        raise TypeError("stream is given, but ops run on the current one; use torch.cuda.stream")
+    return settings
+
+
 def _is_exporting() -> bool:
     """The compiler of torch 2.11 takes is_exporting() for true, but reads the flag behind it."""
     return getattr(torch.compiler, "_is_exporting_flag", True) and torch.compiler.is_exporting()
 
 
-def _signed(seed: Any) -> Any:
+def signed(seed: Any) -> Any:
     """The same seed mod 2^64, in the range of an op's integers, with no branch to guard."""
     if isinstance(seed, bool) or not isinstance(seed, (int, torch.SymInt)):
         return seed
     return (seed + 2**63) % 2**64 - 2**63
 
 
-def _suits_a_graph(rows: torch.Tensor, settings: dict[str, Any]) -> bool:
+def suits_a_graph(rows: torch.Tensor, settings: dict[str, Any]) -> bool:
     """Not if capture would refuse the call, or would be repeated for each new seed or step."""
     counter = settings.get("step", settings.get("seed", rows))
     return (

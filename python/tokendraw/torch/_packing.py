@@ -6,7 +6,7 @@ layout, says where each belongs: a Python literal in which every value is a tupl
 
 import ast
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -16,14 +16,24 @@ from torch._subclasses import FakeTensor
 SCHEMA = "str layout, Tensor[] tensors, SymInt[] integers, float[] reals"
 CONTAINERS = {"list": list, "tuple": tuple, "dict": dict}
 
+Adopt = Callable[[str, Any], torch.Tensor]  # makes a tensor of an array in the named setting
 
-def pack(settings: dict[str, Any]) -> tuple[str, list[Any], list[Any], list[Any]]:
+
+def _shared(name: str, array: Any) -> torch.Tensor:
+    return torch.as_tensor(array).detach()
+
+
+def pack(
+    settings: dict[str, Any], adopt: Adopt = _shared
+) -> tuple[str, list[Any], list[Any], list[Any]]:
     leaves: dict[str, list[Any]] = {"tensor": [], "integer": [], "real": []}
-    entries = [f"'{name}': {_describe(name, value, leaves)}" for name, value in settings.items()]
+    entries = [
+        f"'{name}': {_describe(name, item, leaves, adopt)}" for name, item in settings.items()
+    ]
     return "{" + ", ".join(entries) + "}", leaves["tensor"], leaves["integer"], leaves["real"]
 
 
-def _describe(name: str, value: Any, leaves: dict[str, list[Any]]) -> str:
+def _describe(name: str, value: Any, leaves: dict[str, list[Any]], adopt: Adopt) -> str:
     if value is None or isinstance(value, (bool, str)):
         return f"('constant', {value!r})"
     if isinstance(value, (int, torch.SymInt)):
@@ -39,7 +49,7 @@ def _describe(name: str, value: Any, leaves: dict[str, list[Any]]) -> str:
     # As a tensor, a masked array would lose its mask.
     is_array = isinstance(value, (torch.Tensor, np.ndarray, np.generic))
     if is_array and not isinstance(value, np.ma.MaskedArray):
-        return _leaf("tensor", torch.as_tensor(value).detach(), leaves)
+        return _leaf("tensor", adopt(name, value), leaves)
     parts: list[Any]
     if isinstance(value, Mapping):
         kind, parts = "dict", list(value.items())
@@ -50,7 +60,9 @@ def _describe(name: str, value: Any, leaves: dict[str, list[Any]]) -> str:
             f"{name} holds a {type(value).__name__}, which an op cannot take; "
             "pass tensors or numbers, or call the plain function"
         )
-    return f"('{kind}', " + ", ".join([_describe(name, part, leaves) for part in parts]) + ")"
+    return (
+        f"('{kind}', " + ", ".join([_describe(name, part, leaves, adopt) for part in parts]) + ")"
+    )
 
 
 def is_varying_real(value: Any) -> bool:

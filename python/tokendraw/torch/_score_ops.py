@@ -1,0 +1,98 @@
+"""The ops behind `score`. The tokens travel among the packed settings, since they may be lists.
+
+`score` gives logprob, entropy, support, the memo, and then the ranks if they are asked for. The
+memo holds a few numbers for each row, which spare `score_gradient` a pass over the logits.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from .. import _native
+from . import _packing
+
+OVERLOADS = {"": (), ".uncaptured": (torch.Tag.cudagraph_unsafe,)}
+UPSTREAM = "Tensor? logprob_grad, Tensor? entropy_grad"
+
+
+def _score(logits: torch.Tensor, *packed: Any) -> list[torch.Tensor]:
+    settings = _packing.unpack(*packed)
+    memo = _empty_memo(logits)
+    score = _native._score(logits, settings.pop("tokens"), memo=memo, **settings)
+    results = [score.logprob, score.entropy, score.support, memo]
+    return results if score.rank is None else [*results, score.rank]
+
+
+def _empty_score(logits: torch.Tensor, *packed: Any) -> list[torch.Tensor]:
+    settings = _packing.unpack(*packed)
+    scored, lead = _shape(settings["tokens"]), logits.shape[:-1]
+    results = [
+        logits.new_empty(scored, dtype=torch.float32),
+        logits.new_empty(lead, dtype=torch.float32),
+        logits.new_empty(lead, dtype=torch.int64),
+        _empty_memo(logits),
+    ]
+    if settings.get("ranks"):
+        results.append(logits.new_empty(scored, dtype=torch.int64))
+    return results
+
+
+def _empty_memo(logits: torch.Tensor) -> torch.Tensor:
+    return logits.new_empty((*logits.shape[:-1], 3), dtype=torch.float32)
+
+
+def _shape(tokens: Any) -> tuple[int, ...]:
+    """Ragged lists count as padded to the longest."""
+    if isinstance(tokens, (list, tuple)):
+        return (len(tokens), *max(map(_shape, tokens), default=()))
+    return tuple(getattr(tokens, "shape", ()))
+
+
+def _gradient(
+    logits: torch.Tensor,
+    memo: torch.Tensor,
+    logprob_grad: torch.Tensor | None,
+    entropy_grad: torch.Tensor | None,
+    *packed: Any,
+) -> torch.Tensor:
+    settings = _packing.unpack(*packed)
+    settings["check"] = False  # the forward pass has reported bad rows
+    gradient = _empty_gradient(logits)
+    _native._score_gradient(
+        logits,
+        settings.pop("tokens"),
+        gradient=gradient,
+        logprob_grad=logprob_grad,
+        entropy_grad=entropy_grad,
+        memo=memo,
+        **settings,
+    )
+    return gradient
+
+
+def _empty_gradient(logits: torch.Tensor, *_: Any) -> torch.Tensor:
+    return torch.empty_like(logits)
+
+
+def _snapshot(array: torch.Tensor) -> torch.Tensor:
+    """A copy that the compiler cannot optimise away. What was broadcast stays so."""
+    own = array[tuple(slice(1 if stride == 0 else None) for stride in array.stride())]
+    return own.clone(memory_format=torch.contiguous_format).expand(array.shape)
+
+
+def _register(
+    name: str, schema: str, run: Callable[..., Any], fake: Callable[..., Any], *tags: torch.Tag
+) -> None:
+    name = f"tokendraw::{name}"
+    torch.library.define(name, schema, tags=(torch.Tag.pt2_compliant_tag, *tags))
+    torch.library.impl(name, "default", run)
+    torch.library.register_fake(name, fake)
+
+
+_register("snapshot", "(Tensor array) -> Tensor", _snapshot, _snapshot)
+for overload, tags in OVERLOADS.items():
+    schema = f"(Tensor logits, {_packing.SCHEMA}) -> Tensor[]"
+    _register(f"score{overload}", schema, _score, _empty_score, *tags)
+    schema = f"(Tensor logits, Tensor memo, {UPSTREAM}, {_packing.SCHEMA}) -> Tensor"
+    _register(f"score_gradient{overload}", schema, _gradient, _empty_gradient, *tags)
