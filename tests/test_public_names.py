@@ -58,6 +58,7 @@ PUBLIC = {
         "sample_logits": "logits **settings",
         "filter_probs": "probs top_k=0 top_p=1.0 **settings",
         "filter_logits": "logits **settings",
+        "score": "logits tokens **settings",
     },
     "tokendraw.transformers": {
         "Filter": "**settings",

@@ -28,9 +28,9 @@ def call(logits: torch.Tensor, tokens: Any, given: dict[str, Any]) -> Score:
 
 def _fixed(seed: Any) -> Any:
     """Integers in place of a generator, and of a None that asks for new entropy."""
-    return (
-        _convert.seed(seed, draw=True) if isinstance(seed, np.random.Generator) else _filled(seed)
-    )
+    if isinstance(seed, np.random.Generator):  # whose uint64 the compiler cannot trace
+        return torch.compiler.disable(_convert.seed)(seed, draw=True)
+    return _filled(seed)
 
 
 def _filled(seed: Any) -> Any:
