@@ -15,6 +15,8 @@
 #define TD_SHARE_OF_TOP (TD_LIST_USUAL * 3 / 4)
 #define TD_NEAR_OF_TWO (104 * 1024) /* two blocks leave a cache for the loads in flight */
 
+#define TD_SCORE_SHARE 16 /* vectors, that a thread of `score` reads before a block grows */
+
 #define TD_BULK_ROWS 4 /* of a block, where each has one warp; not tuned */
 #define TD_SMALL_K 100
 #define TD_WIDEST_BULK 4 /* warps for a row */
@@ -52,6 +54,9 @@ static bool is_scattered(const td_plan *plan) {
     if (td_has_texts(plan) && stops->count)
         regular &= is_aligned(plan, stops->ids.data, stops->ids.row_stride,
                               (uint64_t)(stops->ids.item_stride | stops->stride), stops->ids.type);
+    if (plan->memo.length)
+        regular &= is_aligned(plan, plan->memo.data, plan->memo.row_stride,
+                              (uint64_t)plan->memo.item_stride, TD_FLOAT32);
     return !regular;
 }
 
@@ -75,7 +80,8 @@ static const uint8_t *early_skip(const td_plan *plan) {
 }
 
 static bool may_read_early(const td_plan *plan) {
-    return !(plan->features & TD_F(SKIP)) || early_skip(plan);
+    return !(plan->features & (TD_F(SKIP) | TD_F(SCORE))) ||
+           (early_skip(plan) && !(plan->features & TD_F(SCORE)));
 }
 
 /* Whether some row's summary may need masses. */
@@ -125,8 +131,10 @@ static td_kernel choose_kernel(const td_plan *plan, uint32_t crew) {
 }
 
 static uint32_t widest_crew(const td_device *device, const td_plan *plan) {
-    /* A list longer than the shortlist is sorted where it is written, by one team. */
-    if (plan->trial.forced & TD_FORCE_NO_CLUSTERS || plan->top_ids.length > plan->list_size)
+    /* A list longer than the shortlist is sorted where it is written, by one team. A trainer
+     * has rows enough. */
+    if (plan->trial.forced & TD_FORCE_NO_CLUSTERS || plan->top_ids.length > plan->list_size ||
+        plan->features & TD_F(SCORE))
         return 1;
     uint32_t crew = TD_WIDEST_CREW;
     if (plan->features & TD_F(DISTINCT)) /* each team brings that many to the shortlist */
@@ -254,6 +262,32 @@ static void choose_bulk(const td_device *device, td_launch *launch) {
         TD_MAX(plan->layout.near_bytes, (size_t)warps * rows * td_bulk_bytes(plan));
 }
 
+/* Changes the launch to `score` where that kernel serves the call. It opens no row, so it can have
+ * no setting for each. */
+static void choose_score(td_launch *launch) {
+    td_plan *plan = &launch->plan;
+    const td_array *gradient = &plan->gradient;
+    const bool differentiates = plan->memo.length && plan->scored.length == 1 &&
+                                gradient->type == plan->input.type && is_adjacent(gradient);
+    const bool uniform =
+        plan->row_settings == 0 || (plan->row_settings == 1 && plan->per_row[0].type == TD_INDEX);
+    if (!(plan->features & TD_F(SCORE)) ||
+        !td_serves(TD_SCORE_SERVES, plan->features & ~TD_F(FAR)) || !uniform || plan->rank.length ||
+        (gradient->length && !differentiates) ||
+        !td_is_moderate(td_temperature(&plan->constants)) ||
+        plan->trial.forced & TD_FORCE_PAST_SERVE)
+        return;
+    const int64_t vectors = plan->input.length * td_type_size(plan->input.type) / 16;
+    launch->kernel = TD_SCORE;
+    launch->crews = plan->row_count;
+    launch->workspace = plan->layout.near_bytes = 0;
+    for (launch->threads = TD_LEAST_THREADS;
+         launch->threads < TD_MOST_THREADS && (int64_t)launch->threads * TD_SCORE_SHARE < vectors;)
+        launch->threads *= 2;
+    launch->threads =
+        plan->trial.threads ? TD_MIN(plan->trial.threads, TD_MOST_THREADS) : launch->threads;
+}
+
 void td_dispatch(const td_device *device, td_launch *launch) {
     td_plan *plan = &launch->plan;
     const bool packed = !is_scattered(plan);
@@ -265,6 +299,7 @@ void td_dispatch(const td_device *device, td_launch *launch) {
         td_verifies(plan) || (plan->shares > 1 && plan->advance == TD_ADVANCE_GOOD_ROWS);
     launch->settlers = settles ? plan->row_count / td_settled_together(plan) : 0;
     choose_bulk(device, launch);
+    choose_score(launch);
     if (td_only_stops(plan)) {
         launch->crews = 0;
         launch->settlers = plan->row_count;

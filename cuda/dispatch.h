@@ -10,7 +10,7 @@ extern "C" {
 
 #define TD_MOST_THREADS 512 /* so that each can have 128 registers */
 #define TD_WIDEST_CREW 16
-#define TD_STATIC_NEAR 7680 /* bytes of shared memory that a kernel may have beside its scratch */
+#define TD_STATIC_NEAR 8192 /* bytes of shared memory that a kernel may have beside its scratch */
 #define TD_FAR_ALIGNMENT 256
 
 /* The kernels, leanest first, and what each serves. A call takes the first that can have it. */
@@ -18,6 +18,7 @@ typedef enum td_kernel {
     TD_PLAIN = TD_ROUTE_plain,
     TD_SERVE = TD_ROUTE_serve,
     TD_BULK = TD_ROUTE_bulk, /* for many short rows, ahead of the others */
+    TD_SCORE = TD_ROUTE_score,
     TD_GENERAL = TD_ROUTE_general
 } td_kernel;
 
@@ -26,13 +27,15 @@ typedef enum td_kernel {
      TD_F(TRANSFORMERS_TIES) | TD_F(ROW_SETTINGS) | TD_F(REFUSED) | TD_F(SKIP))
 #define TD_BULK_SERVES (TD_PLAIN_SERVES | TD_F(KEEP_TIES) | TD_LOGPROBS | TD_F(DRAFTS))
 #define TD_SERVE_SERVES (TD_BULK_SERVES | TD_F(MIN_KEEP) | TD_PATCHES | TD_MASKS)
+#define TD_SCORE_SERVES TD_MEMO_SERVES
 #define TD_WARP_SLOTS 2048 /* that one warp can hold */
-#define TD_ROW_BYTES 1280  /* for its td_row */
+#define TD_ROW_BYTES 1536  /* for its td_row */
 
 /* Each is a translation unit of its own, so that the driver loads or compiles only those in use. */
 const void *td_plain_kernel(void);
 const void *td_serve_kernel(void);
 const void *td_bulk_kernel(void);
+const void *td_score_kernel(void);
 const void *td_general_kernel(void);
 const void *td_settle_kernel(void);
 

@@ -10,6 +10,7 @@
 static const void *function_of(td_kernel kernel) {
     return kernel == TD_PLAIN   ? td_plain_kernel()
            : kernel == TD_SERVE ? td_serve_kernel()
+           : kernel == TD_SCORE ? td_score_kernel()
            : kernel == TD_BULK  ? td_bulk_kernel()
                                 : td_general_kernel();
 }

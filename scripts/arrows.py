@@ -16,7 +16,7 @@ CORE = [*PLAN, *(f"csrc/core/{room}" for room in ROOMS), "csrc/core"]
 ORDERS = [
     [*CORE, "csrc/cpu"],
     [*PLAN, "cuda"],
-    [*CORE, "cuda", "cuda/team", "cuda/routes", "cuda/bulk", "cuda/kernels"],
+    [*CORE, "cuda", "cuda/team", "cuda/routes", "cuda/bulk", "cuda/score", "cuda/kernels"],
     [*PLAN, "csrc/call"],
     [*PLAN, "csrc/call", "cuda", "csrc/python"],
 ]

@@ -5,6 +5,7 @@
 #include "call/settings.h"
 #include "core/base/items.h"
 #include "core/base/portable.h"
+#include "core/plan/sequences.h"
 #include "core/plan/settings.h"
 
 static const char *way_out_of_value(const tdc_frame *f, double value) {
@@ -85,19 +86,30 @@ static int64_t columns_in_use(const tdc_frame *f, const tdc_view *counts, int64_
     return TD_MIN(count.integer, f->columns);
 }
 
+static bool is_padding(const tdc_frame *f, const tdc_view *scored, int64_t row) {
+    td_tail tokens = {tdc_row_of(f, scored, row), scored->strides[f->lead], scored->type,
+                      (uint32_t)f->call.scored.length};
+    return td_take_last(&tokens) == TD_PADDING;
+}
+
 bool tdc_check_ids(tdc_frame *f) {
     const tdc_view *ids = tdc_view_in(f, &f->call.ids);
     const tdc_view *counts = tdc_view_in(f, &f->call.count.rows);
     const int64_t limit = f->extras.torch.vocab_size ? f->extras.torch.vocab_size : TD_MAX_TOKENS;
     const tdc_view *skips = tdc_view_in(f, &f->call.skip.rows);
-    if (!ids || ids->device != TDC_HOST || (counts && counts->device != TDC_HOST) ||
-        (skips && skips->device != TDC_HOST) || f->call.skip.value)
+    const tdc_view *scored = tdc_view_in(f, &f->call.scored);
+    if (!ids || (scored && scored->device != TDC_HOST) || ids->device != TDC_HOST ||
+        (counts && counts->device != TDC_HOST) || (skips && skips->device != TDC_HOST) ||
+        f->call.skip.value)
         return true;
     for (int64_t row = 0; row < f->rows; row++) {
         if (f->hooks->may_go_on && !f->hooks->may_go_on())
             return false;
         const char *first = tdc_row_of(f, ids, row);
-        int64_t count = skips && *tdc_row_of(f, skips, row) ? 0 : columns_in_use(f, counts, row);
+        int64_t count =
+            (skips && *tdc_row_of(f, skips, row)) || (scored && is_padding(f, scored, row))
+                ? 0
+                : columns_in_use(f, counts, row);
         for (int64_t column = 0; column < count; column++) {
             int64_t id = td_load_integer(first + column * ids->strides[f->lead], ids->type);
             if (id < 0 || id >= limit)

@@ -20,6 +20,7 @@ void tdc_start(tdc_frame *f, tdc_purpose purpose, const tdc_hooks *hooks) {
     f->columns = TD_MAX_TOKENS;
     f->device = TDC_HOST;
     f->draws = f->logprobs = TDC_NO_AXIS;
+    f->ranks = false;
     f->named = 0;
     f->view_count = 0;
     f->call = default_call;

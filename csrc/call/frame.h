@@ -15,7 +15,7 @@
 
 /* Each has a slot of its own, but torch's noise, which stands in for the seed. */
 #define TDC_MAX_VIEWS \
-    (TD_SETTING_COUNT + TD_ARRAY_COUNT + sizeof(td_completions) / sizeof(td_array))
+    (TD_SETTING_COUNT + TD_ARRAY_COUNT + 1 + sizeof(td_completions) / sizeof(td_array))
 
 #define TDC_NO_AXIS (-1)
 
@@ -32,8 +32,9 @@ typedef struct tdc_hooks {
 
 typedef struct tdc_purpose {
     bool logits; /* else the input holds probabilities */
-    bool draws;  /* else the call gives filtered rows */
+    bool draws;  /* else the call gives filtered rows, or scores */
     bool verifies;
+    bool scores;
 } tdc_purpose;
 
 typedef struct tdc_frame {
@@ -51,6 +52,7 @@ typedef struct tdc_frame {
     int device;
 
     int64_t draws, logprobs; /* the last axes of results, or TDC_NO_AXIS */
+    bool ranks;              /* in score, whose tokens have `draws` as their last axis */
     td_features named;       /* of the settings that were given, be they on or off */
     int view_count;
 

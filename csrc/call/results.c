@@ -7,9 +7,22 @@ static tdc_result first_result(tdc_frame *f) {
                             : (tdc_result){"filtered", &f->call.filtered, TD_FLOAT32, f->columns};
 }
 
+static int list_scores(tdc_frame *f, tdc_result *results) {
+    td_call *call = &f->call;
+    if (call->gradient.type != TD_NONE)
+        return 0;
+    results[0] = (tdc_result){"logprob", &call->logprob, TD_FLOAT32, f->draws};
+    results[1] = (tdc_result){"entropy", &call->entropy, TD_FLOAT32, TDC_NO_AXIS};
+    results[2] = (tdc_result){"support", &call->support, TD_INT64, TDC_NO_AXIS};
+    results[3] = (tdc_result){"rank", &call->rank, TD_INT64, f->draws};
+    return 3 + f->ranks;
+}
+
 int tdc_list_results(tdc_frame *f, tdc_result results[TDC_MOST_RESULTS]) {
     td_call *call = &f->call;
     int count = 0;
+    if (f->purpose.scores)
+        return list_scores(f, results);
     results[count++] = first_result(f);
     if (f->purpose.verifies)
         results[count++] = (tdc_result){"count", &call->emitted, TD_INT64, TDC_NO_AXIS};

@@ -13,7 +13,7 @@ typedef struct tdc_result {
     int64_t length; /* of an axis after the rows', or TDC_NO_AXIS */
 } tdc_result;
 
-/* Returns how many there are. The first is the tokens or the filtered rows. */
+/* Returns how many there are. The first is the tokens or the filtered rows, but in score. */
 int tdc_list_results(tdc_frame *f, tdc_result results[TDC_MOST_RESULTS]);
 
 /* Describes a result in a new view, but for the memory and strides that the front end gives it. */

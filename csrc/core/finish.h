@@ -9,6 +9,7 @@
 #include "core/output/faults.h"
 #include "core/output/filtered.h"
 #include "core/output/logprobs.h"
+#include "core/output/score.h"
 #include "core/row/team.h"
 #include "core/row/weight.h"
 #include "core/select/kept.h"
@@ -48,6 +49,11 @@ TD_INLINE bool td_finish(td_row *row) {
     if (td_is_bad(row, max) || draft_is_bad) {
         td_finish_bad_row(row, max);
         return false;
+    }
+    if (TD_ON(row, SCORE)) {
+        td_score_row(row, max);
+        td_close(row->plan, row);
+        return true;
     }
     if (TD_ON(row, FILTERED)) /* first, so that the stores travel meanwhile */
         td_fill_filtered(row, row->blank);

@@ -7,6 +7,8 @@
 #include "cpu/team.h"
 
 #include "core/finish.h"
+#include "core/output/faults.h"
+#include "core/output/score.h"
 #include "core/plan/settle.h"
 #include "core/row/open.h"
 #include "cpu/arrivals.h"
@@ -57,6 +59,10 @@ TD_INLINE bool td_open_next_row(const td_plan *plan, td_row *row) {
 
 /* False for a bad row. A tally that is of the edited values has to wait for their patches. */
 TD_INLINE bool td_run_row(td_row *row) {
+    if (td_differentiate_by_memo(row)) {
+        td_close(row->plan, row);
+        return true;
+    }
     const bool tallies = td_logprobs_need_tally(row);
     const bool patches = td_has(row, TD_PATCHES) && row->count;
     const bool raw = TD_ON(row, RAW_LOGPROBS), early = tallies && (raw || !patches);

@@ -18,9 +18,10 @@
 /* In octaves. A lighter token counts as this, so that no weight is subnormal. */
 #define TD_DEEPEST (-100)
 
-#define TD_TALLY_SERVES                                                             \
-    (TD_F(GREEDY) | TD_FILTERS | TD_ORDERS | TD_TIE_RULES | TD_PATCHES | TD_MASKS | \
-     TD_F(DENSE_BIAS) | TD_LOGPROBS | TD_F(MANY_DRAWS) | TD_F(TORCH_NOISE) | TD_SOURCES)
+#define TD_TALLY_SERVES                                                                   \
+    (TD_F(GREEDY) | TD_FILTERS | TD_ORDERS | TD_TIE_RULES | TD_PATCHES | TD_MASKS |       \
+     TD_F(DENSE_BIAS) | TD_LOGPROBS | TD_F(MANY_DRAWS) | TD_F(TORCH_NOISE) | TD_DRAFTED | \
+     TD_SCORES | TD_SOURCES)
 
 TD_INLINE bool td_can_tally(const td_row *row) {
     return td_has_only(row, TD_TALLY_SERVES) && row->logits && row->count >= 2 * TD_GROUP &&

@@ -148,7 +148,7 @@ typedef struct td_call {
 
     /* Results. Ask for `tokens`, with or without the four lines after it, or for `filtered`. */
     td_array tokens;                /* TD_INT32 or TD_INT64; its length is the number of draws */
-    td_array logprob;               /* TD_FLOAT32, as long as tokens; the next two lines need it */
+    td_array logprob;               /* TD_FLOAT32, one for each token; the next two lines need it */
     td_array top_ids, top_logprobs; /* aligned, adjacent TD_INT64 items; TD_FLOAT32; one length */
     td_array support, entropy;      /* TD_INT64 and TD_FLOAT32, one item a row */
     td_logprobs_of logprobs_of;
@@ -188,6 +188,14 @@ typedef struct td_call {
     td_array drafts;      /* integers, one fewer than the positions */
     td_array draft_probs; /* floats, at most one for each column; not read at the last position */
     td_array emitted;     /* TD_INT64, one item: how many of the sequence's tokens are real */
+
+    /* A call with `scored` draws nothing. It asks for `logprob`, perhaps with `rank`, `support` and
+     * `entropy`, or else for `gradient`. */
+    td_array scored; /* integers: token ids, negative for padding */
+    td_array rank;   /* TD_INT64, as long as scored */
+    int32_t keep_given;
+    td_array logprob_grad, entropy_grad; /* floats, as long as scored and one a row; absent is 0 */
+    td_array gradient;                   /* any float type, one for each column */
 } td_call;
 
 /* Fills the first `size` bytes of a call with the defaults: one row, one worker, every filter and

@@ -1,6 +1,7 @@
 #include "python/arrays.h"
 
 #include "call/arrays.h"
+#include "call/scores.h"
 #include "call/settings.h"
 #include "call/shapes.h"
 #include "python/intake.h"
@@ -137,6 +138,30 @@ bool tdpy_read_arrays(request *r) {
     return read_token_lists(r) && if_given(r, KEY_bias, read_bias) &&
            if_given(r, KEY_mask, read_mask) && if_given(r, KEY_bitmask, read_bitmask) &&
            if_given(r, KEY_ids, read_ids);
+}
+
+static bool read_for_gradient(request *r, keyword key, td_array *slot, bool written) {
+    if (!r->given[key])
+        return true;
+    operand *op = tdpy_add_operand(r, tdpy_keyword_name(key), r->given[key], written);
+    return op && tdc_take_for_gradient(&r->frame, op->view, slot);
+}
+
+bool tdpy_read_scored(request *r) {
+    tdc_frame *f = &r->frame;
+    if (!f->purpose.scores)
+        return true;
+    if (!r->given[KEY_tokens])
+        return tdpy_fail(PyExc_TypeError, "score() needs tokens, of shape (...) or (..., m)");
+    if (!r->given[KEY_seed] && tdc_setting_is_on(f, TD_SETTING_xtc_probability))
+        return tdpy_fail(PyExc_ValueError, "xtc_probability is on, but seed is None; pass the "
+                                           "seed, step and lane of the draw, for XTC's coin");
+    tdc_view *view = tdpy_add_token_ids(r, "tokens", r->given[KEY_tokens]);
+    return view && tdc_take_scored(f, view, r->given[KEY_history_length]) &&
+           read_for_gradient(r, KEY_gradient, &f->call.gradient, true) &&
+           read_for_gradient(r, KEY_logprob_grad, &f->call.logprob_grad, false) &&
+           read_for_gradient(r, KEY_entropy_grad, &f->call.entropy_grad, false) &&
+           read_for_gradient(r, KEY_memo, &f->extras.memo, !r->given[KEY_gradient]);
 }
 
 static bool read_draft_probs(request *r, PyObject *object) {

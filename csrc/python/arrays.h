@@ -14,6 +14,9 @@ bool tdpy_read_arrays(request *r);
 
 bool tdpy_read_drafts(request *r);
 
+/* After the other arrays, in score: its tokens, and what its gradient takes. */
+bool tdpy_read_scored(request *r);
+
 /* A new operand from an array or from lists, which has no slot yet. */
 tdc_view *tdpy_add_token_ids(request *r, const char *name, PyObject *object);
 

@@ -4,6 +4,10 @@
 static const char *const help[KEY_COUNT] = {
     [KEY_probs] = "Weights of shape (..., vocab), on the host or a GPU. Any sum will do.",
     [KEY_logits] = "An array of shape (..., vocab), on the host or a GPU. It is only read.",
+    [KEY_tokens] =
+        "Token ids of shape (...), or (..., m) for several in a row; negatives are padding.",
+    [KEY_keep_given] = "Adds a row's one token to the kept set, if the filters dropped it.",
+    [KEY_ranks] = "Also gives each token's place among the candidates, from 1.",
     [KEY_temperature] = "Divides the logits. 0 or less picks the best token.",
     [KEY_history] = "The token ids so far, (..., length) or ragged lists; negatives are padding.",
     [KEY_repetition_penalty] = "Divides a seen token's logit if positive, else multiplies it.",
@@ -49,7 +53,7 @@ static const char *const help[KEY_COUNT] = {
 #define ONLY_FOR_THE_COIN "\nseed, step and lane are those of the draw, for XTC's coin."
 
 /* By whether the function draws, and whether it takes logits. */
-static const struct {
+static const struct prose {
     const char *summary, *returns;
 } prose[2][2] = {
     {{"Give the distribution that sample() draws from.\n" ONLY_FOR_THE_COIN,
@@ -69,6 +73,14 @@ static const struct {
       ">>> int(sample_logits([1.0, 3.0, 2.0], temperature=0, history=[1], repetition_penalty=2))\n"
       "2"}},
 };
+
+static const struct prose score_prose = {
+    "Give the logprob of tokens under the distribution that sample_logits() draws from.\n\n"
+    "Nothing is shifted: logits[b, t] scores tokens[b, t]. For a gradient, call\n"
+    "tokendraw.torch.score." ONLY_FOR_THE_COIN,
+    "A Score, of arrays in the input's library and on its device.\n\n"
+    ">>> score([1.0, 3.0, 3.0], [0, 1], top_k=2).logprob.astype(float).round(3).tolist()\n"
+    "[-inf, -0.693]"};
 
 static const char verify_doc[] =
     "verify(draft_tokens, target_logits, draft_probs=None, *, seed=None, step=0, advance=False, "
@@ -104,14 +116,16 @@ static int sort_by_group(const signature *function, keyword keys[KEY_COUNT]) {
     int count = 0;
     for (int group = 1; group < VERIFY; group *= 2)
         for (keyword key = 0; key < KEY_COUNT; key++)
-            if (tdpy_keyword_group(key) & group & (function->groups | ANY))
+            if (tdpy_keyword_group(key) & group && tdpy_takes(function, key))
                 keys[count++] = key;
     return count;
 }
 
 static void write_signature(FILE *text, const signature *function, const keyword *keys, int count) {
     fprintf(text, "%s(%s", function->name, tdpy_keyword_name(function->input));
-    for (int i = 1; i < function->positional_count; i++)
+    if (function->groups & SCORING)
+        fputs(", tokens", text);
+    for (int i = 1; i < function->positional_count && !(function->groups & SCORING); i++)
         fprintf(text, ", %s=%s", tdpy_keyword_name(function->positional[i]),
                 tdpy_say_default(function->positional[i]).text);
     fputs(", *", text);
@@ -123,6 +137,8 @@ static void write_signature(FILE *text, const signature *function, const keyword
 
 static void write_arguments(FILE *text, const signature *function, const keyword *keys, int count) {
     fprintf(text, "Args:\n    %s: %s\n", tdpy_keyword_name(function->input), help[function->input]);
+    if (function->groups & SCORING)
+        fprintf(text, "    tokens: %s\n", help[KEY_tokens]);
     for (int i = 0; i < count; i++)
         if (help[keys[i]])
             fprintf(text, "    %s: %s\n", tdpy_keyword_name(keys[i]), help[keys[i]]);
@@ -148,9 +164,10 @@ const char *tdpy_write_docstring(const signature *function) {
     keyword keys[KEY_COUNT];
     const int count = sort_by_group(function, keys);
     const bool draws = function->groups & DRAW, logits = function->groups & EDIT;
+    const struct prose *words = function->groups & SCORING ? &score_prose : &prose[draws][logits];
     write_signature(text, function, keys, count);
-    fprintf(text, "%s\n\n", prose[draws][logits].summary);
+    fprintf(text, "%s\n\n", words->summary);
     write_arguments(text, function, keys, count);
-    fprintf(text, "Returns:\n    %s", prose[draws][logits].returns);
+    fprintf(text, "Returns:\n    %s", words->returns);
     return fclose(text) ? (const char *)PyErr_NoMemory() : written;
 }

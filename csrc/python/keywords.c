@@ -18,9 +18,10 @@ typedef struct keyword_facts {
                                                   : #initial,                        \
           #when)
 
-/* A caller gives these as `bias` and `draft_tokens`. */
-#define GOES_BY_ANOTHER_NAME(key) \
-    ((key) == KEY_bias_ids || (key) == KEY_bias_values || (key) == KEY_drafts)
+/* A caller gives these as `bias`, `draft_tokens` and `tokens`. */
+#define GOES_BY_ANOTHER_NAME(key)                                                \
+    ((key) == KEY_bias_ids || (key) == KEY_bias_values || (key) == KEY_drafts || \
+     (key) == KEY_scored)
 
 #define ARRAY(name, types, lengths, group, feature)                                            \
     FACTS(#name, #group, GOES_BY_ANOTHER_NAME(KEY_##name) ? 0 : (group), TD_FEATURE_##feature, \
@@ -94,6 +95,8 @@ static bool refuse_keyword(const signature *function, PyObject *name, keyword ke
     const char *hint = "";
     if (key != KEY_COUNT && function->groups & VERIFY && keywords[key].group & (SAMPLE | OUT))
         hint = "; it makes one draw for each position";
+    else if (key == KEY_skip)
+        hint = "; a row whose tokens are negative is not read";
     else if (key != KEY_COUNT && !(function->groups & EDIT) &&
              (keywords[key].group == EDIT || key == KEY_logits))
         hint = function->groups & DRAW ? "; it is for logits, so call sample_logits"
@@ -102,10 +105,17 @@ static bool refuse_keyword(const signature *function, PyObject *name, keyword ke
                      function->name, name, hint);
 }
 
-static bool takes(const signature *function, keyword key) {
-    return key != KEY_COUNT &&
-           (key == function->input || keywords[key].group & (function->groups | ANY) ||
-            (function->groups & VERIFY && (key == KEY_logprobs || key == KEY_logprobs_of)));
+bool tdpy_takes(const signature *function, keyword key) {
+    const int groups = function->groups;
+    switch (key) {
+    case KEY_COUNT: return false;
+    case KEY_logprobs: return groups & (SAMPLE | VERIFY);
+    case KEY_logprobs_of: return groups & (SAMPLE | VERIFY | SCORING);
+    case KEY_tokens: return groups & SCORING;
+    case KEY_gradient: return groups & SCORE;
+    case KEY_skip: return !(groups & SCORING);
+    default: return key == function->input || keywords[key].group & (groups | ANY);
+    }
 }
 
 bool tdpy_sort_arguments(const signature *function, PyObject *const *args, Py_ssize_t positional,
@@ -120,7 +130,7 @@ bool tdpy_sort_arguments(const signature *function, PyObject *const *args, Py_ss
     for (Py_ssize_t i = 0; i < total; i++) {
         PyObject *name = i < positional ? NULL : PyTuple_GetItem(names, i - positional);
         keyword key = name ? find_keyword(name) : function->positional[i];
-        if (!takes(function, key))
+        if (!tdpy_takes(function, key))
             return refuse_keyword(function, name, key);
         if (seen[key])
             return tdpy_fail(PyExc_TypeError, "%s() got multiple values for argument %R",
@@ -135,7 +145,7 @@ bool tdpy_sort_dict(const signature *function, PyObject *dict, PyObject *given[K
     PyObject *name, *value;
     for (Py_ssize_t at = 0; PyDict_Next(dict, &at, &name, &value);) {
         const keyword key = PyUnicode_Check(name) ? find_keyword(name) : KEY_COUNT;
-        if (!takes(function, key) || key == function->input || keywords[key].group == VERIFY)
+        if (!tdpy_takes(function, key) || key == function->input || keywords[key].group == VERIFY)
             return refuse_keyword(function, name, key);
         given[key] = value == Py_None ? NULL : value;
     }
@@ -146,7 +156,7 @@ PyObject *tdpy_list_keywords(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(un
     PyObject *list = PyList_New(0);
     for (keyword key = 0; list && key < KEY_COUNT; key++) {
         const keyword_facts *k = &keywords[key];
-        if (k->group & ~VERIFY)
+        if (k->group & ~(SCORING | VERIFY | SCORE))
             tdpy_append(&list, Py_BuildValue("(sssssN)", k->name, k->group_name, k->kind,
                                              tdpy_say_default(key).text, k->when,
                                              PyBool_FromLong(!!(TD_FEATURE_BIT(k->feature) &

@@ -19,7 +19,9 @@ enum {
     SAMPLE = 32,
     OUT = 64,
     RUN = 128,
-    VERIFY = 256,
+    SCORING = 256,
+    VERIFY = 512,
+    SCORE = 1024, /* private to the functions behind tokendraw.torch.score */
     ANY = FILTER | COLUMNS | NOISE | RUN
 };
 
@@ -34,6 +36,9 @@ enum {
     X(logprobs, SAMPLE, "None")      \
     X(logprobs_of, SAMPLE, "'kept'") \
     X(force_drawn, SAMPLE, "False")  \
+    X(keep_given, SCORING, "False")  \
+    X(ranks, SCORING, "False")       \
+    X(memo, SCORE, "None")           \
     X(out, OUT, "None")              \
     X(stream, RUN, "None")           \
     X(check, RUN, "None")            \
@@ -61,6 +66,8 @@ bool tdpy_keywords_init(void);
 
 const char *tdpy_keyword_name(keyword key);
 int tdpy_keyword_group(keyword key);
+
+bool tdpy_takes(const signature *function, keyword key);
 
 /* As Python source. */
 tdc_phrase tdpy_say_default(keyword key);

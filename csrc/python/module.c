@@ -29,12 +29,15 @@
     X(sample_logits, EDIT | DRAWS, KEY_logits, 1, {KEY_logits})                 \
     X(filter_probs, OUT, KEY_probs, 3, {KEY_probs, KEY_top_k, KEY_top_p})       \
     X(filter_logits, EDIT | OUT, KEY_logits, 1, {KEY_logits})                   \
+    X(score, EDIT | SCORING, KEY_logits, 2, {KEY_logits, KEY_tokens})           \
     X(verify, EDIT | DRAW | VERIFY, KEY_target_logits, 3,                       \
       {KEY_draft_tokens, KEY_target_logits, KEY_draft_probs})
 
 #define X(name, ...) ENTRY(name, tdpy_serve, #name, __VA_ARGS__)
 PUBLIC_FUNCTIONS(X)
 #undef X
+ENTRY(score_privately, tdpy_serve, "score", EDIT | SCORING | SCORE, KEY_logits, 2,
+      {KEY_logits, KEY_tokens})
 ENTRY(check_settings, tdpy_check_only, "Sampler", EDIT | DRAWS, KEY_logits, 0, {KEY_logits})
 
 static PyObject *complete(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t positional,
@@ -166,6 +169,8 @@ static PyMethodDef methods[] = {
     {"_twist", tdpy_twist, METH_O, "Continues the MT19937 state at the start of a uint32 array."},
     {"_check_settings", METHOD(check_settings), FASTCALL,
      "Raises what sample_logits would for these keywords, whatever its input."},
+    {"_score", METHOD(score_privately), FASTCALL, "score, which also fills a memo."},
+    {"_score_gradient", METHOD(score_privately), FASTCALL, "With gradient=, fills that instead."},
     {"_pin", tdpy_pin, METH_O, "Reads an array once, for later calls."},
     {"_complete", METHOD(complete), FASTCALL, "Runs a method of Completions."},
     {"_call_in_default_mode", call_in_default_mode, METH_VARARGS,

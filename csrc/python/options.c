@@ -57,14 +57,16 @@ static bool read_switch(const request *r, keyword key, bool *on) {
 }
 
 static bool read_switches(request *r) {
-    bool check, advance, force_drawn, replace;
+    bool check, advance, force_drawn, replace, keep_given;
     if (!read_switch(r, KEY_check, &check) || !read_switch(r, KEY_advance, &advance) ||
-        !read_switch(r, KEY_force_drawn, &force_drawn) || !read_switch(r, KEY_replace, &replace))
+        !read_switch(r, KEY_force_drawn, &force_drawn) || !read_switch(r, KEY_replace, &replace) ||
+        !read_switch(r, KEY_keep_given, &keep_given) || !read_switch(r, KEY_ranks, &r->frame.ranks))
         return false;
     if (force_drawn && r->given[KEY_n])
         return tdpy_fail(PyExc_ValueError,
                          "force_drawn is set beside n=%.80S; leave one of them out",
                          r->given[KEY_n]);
+    r->frame.call.keep_given = keep_given;
     r->frame.call.distinct = r->given[KEY_replace] && !replace;
     if (r->frame.call.distinct && r->frame.draws > TD_MAX_DISTINCT)
         return tdpy_fail(PyExc_ValueError, "n is %.80S beside replace=False; pass at most %d",

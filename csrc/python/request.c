@@ -34,7 +34,9 @@ void tdpy_start_request(request *r, const signature *function) {
     r->stream = DEFAULT_STREAM;
     r->seed_repeats = r->torch_seed = false;
     r->stream_before = NULL;
-    tdc_start(&r->frame, (tdc_purpose){groups & EDIT, groups & DRAW, groups & VERIFY}, &hooks);
+    tdc_start(&r->frame,
+              (tdc_purpose){groups & EDIT, groups & DRAW, groups & VERIFY, groups & SCORING},
+              &hooks);
     r->frame.call.isa = tdpy_options.isa;
     r->frame.extras.trial = tdpy_options.trial;
 }

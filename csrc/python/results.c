@@ -145,14 +145,19 @@ static bool load_record_type(request *r, record_type *kind) {
     for (int i = 0; i < kind->field_count; i++)
         if (!(kind->fields[i] = PyUnicode_InternFromString(results[i].name)))
             return false;
+    if (r->frame.purpose.scores &&
+        !(kind->fields[kind->field_count] = PyUnicode_InternFromString("rank")))
+        return false;
     kind->type = (PyTypeObject *)tdpy_helper(HELPER_RESULTS, kind->name);
     return kind->type != NULL;
 }
 
 /* Fills the slots as the frozen dataclass's __init__ would, without the cost of running it. */
 static PyObject *deliver_draw(request *r) {
-    static record_type kinds[] = {{.name = "Draw"}, {.name = "VerifiedDraw"}};
-    record_type *kind = &kinds[r->frame.purpose.verifies];
+    static record_type kinds[] = {
+        {.name = "Draw"}, {.name = "VerifiedDraw"}, {.name = "Score"}, {.name = "Score"}};
+    const tdc_frame *f = &r->frame;
+    record_type *kind = &kinds[f->purpose.scores ? 2 + f->ranks : f->purpose.verifies];
     if (!kind->type && !load_record_type(r, kind))
         return NULL;
     PyObject *draw = PyType_GenericAlloc(kind->type, 0);
@@ -163,6 +168,9 @@ static PyObject *deliver_draw(request *r) {
             Py_CLEAR(draw);
         Py_XDECREF(value);
     }
+    if (draw && f->purpose.scores && !f->ranks &&
+        PyObject_GenericSetAttr(draw, kind->fields[kind->field_count], Py_None) < 0)
+        Py_CLEAR(draw);
     return draw;
 }
 
@@ -177,6 +185,8 @@ static PyObject *deliver_verified(request *r) {
 }
 
 PyObject *tdpy_deliver(request *r) {
+    if (r->frame.purpose.scores)
+        return r->given[KEY_gradient] ? Py_NewRef(Py_None) : deliver_draw(r);
     if (r->frame.logprobs != TDC_NO_AXIS && !r->frame.extras.completions)
         return deliver_draw(r);
     if (r->frame.purpose.verifies)

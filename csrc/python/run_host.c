@@ -45,7 +45,8 @@ static double work_of_a_row(const request *r) {
     return (double)(r->frame.columns + call->history.length + call->bias_ids.length +
                     call->banned.length + call->exempt.length + call->stop_tokens.length +
                     call->banned_sequences.count * call->banned_sequences.ids.length +
-                    call->top_ids.length + WORK_OF_A_DRAW * TD_MAX(call->tokens.length, 1));
+                    call->top_ids.length + TD_GROUP * call->scored.length +
+                    WORK_OF_A_DRAW * TD_MAX(call->tokens.length, 1));
 }
 
 static void choose_workers(request *r, int64_t part_rows) {
@@ -61,7 +62,8 @@ static void choose_workers(request *r, int64_t part_rows) {
 /* The most that a row can read, if each draw opens all of it. */
 static double most_work_of_a_row(const request *r) {
     return work_of_a_row(r) +
-           (double)r->frame.columns * (double)TD_MAX(r->frame.call.tokens.length - 1, 0) +
+           (double)r->frame.columns *
+               (double)TD_MAX(r->frame.call.tokens.length - 1, r->frame.call.rank.length) +
            (double)r->frame.positions;
 }
 

@@ -40,7 +40,8 @@ static void finish(request *r) {
  * copies nothing large and leaves a generator as it was. */
 static bool read_arguments(request *r) {
     return tdpy_read_options(r) && tdpy_read_settings(r) && tdpy_read_arrays(r) &&
-           tdpy_read_out(r) && tdpy_read_drafts(r) && tdpy_convert_input(r) && tdpy_read_seed(r);
+           tdpy_read_out(r) && tdpy_read_drafts(r) && tdpy_read_scored(r) &&
+           tdpy_convert_input(r) && tdpy_read_seed(r);
 }
 
 static bool check_writes(request *r) {

@@ -22,7 +22,7 @@ TD_INLINE void td_time_groups_alone(td_row *row) {
 static __global__ void __launch_bounds__(TD_MOST_THREADS)
     td_plain(const __grid_constant__ td_grid grid, const __grid_constant__ td_plan plan) {
     if (td_is_warp_from_last(0))
-        td_copy_plan<5>(grid, plan, td_lane(), TD_WARP);
+        td_copy_plan<6>(grid, plan, td_lane(), TD_WARP);
     td_take_turn(grid);
     const uint32_t number = td_cluster_number(), start = td_team() * grid.slice_groups;
     const td_source source = td_source_of(grid.data + number * grid.row_stride, (td_type)grid.type,

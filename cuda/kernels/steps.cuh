@@ -12,6 +12,7 @@
 #include "team/team.cuh"
 
 #include "core/plan/settle.h"
+#include "core/plan/texts.h"
 #include "core/row/open.h"
 #include "core/summary/summary.h"
 
@@ -58,12 +59,23 @@ TD_INLINE bool td_is_skipped_early(const td_grid &grid, uint32_t number) {
     return grid.skip && grid.skip[number];
 }
 
+/* What only the last step reads travels meanwhile. For one warp. */
+TD_INLINE void td_expect_text(uint32_t number) {
+    const td_plan &plan = td_my_plan;
+    const td_array &stops = td_lane() % 2 ? plan.stop_tokens : plan.texts.stop_sequences.ids;
+    if (td_lane() < 2 && stops.length)
+        td_prefetch((const char *)stops.data + number * stops.row_stride[0]);
+    td_prefetch(td_place_of_word(plan.texts.max_tokens, number));
+}
+
 /* The two halves of opening a row. Each is for one warp, with no sync after. */
 
 TD_INLINE void td_find_memory(const td_grid &grid, uint32_t number) {
     const td_plan *plan = &td_my_plan;
     uint32_t index[TD_ROW_AXES];
     td_row_index(plan, number, index);
+    if (grid.has_texts)
+        td_expect_text(number);
     if (td_lane() < TD_ARRAY_COUNT)
         td_find_array(plan, index, &td_my_row, td_lane());
     if (td_lane() < TD_PIECE_COUNT)
@@ -116,7 +128,7 @@ TD_INLINE void td_prepare_patches(const td_grid &grid, uint32_t number) {
     char *home = TD_SERVED & TD_F(FAR) && plan.layout.far >> piece & 1
                      ? grid.far + blockIdx.x * plan.layout.far_bytes
                      : td_near;
-    if (grid.data && threadIdx.x * (int64_t)line < plan.history.length * plan.history.item_stride)
+    if (grid.data && threadIdx.x * (int64_t)line < plan.remembered * plan.history.item_stride)
         td_prefetch((const char *)plan.history.data + number * plan.history.row_stride[0] +
                     threadIdx.x * line);
     TD_SHARE (i, (grid.slice_groups + 1) / 2)

@@ -4,6 +4,7 @@
 
 #include <cuda_fp16.h>
 
+#include "core/base/items.h"
 #include "core/base/portable.h"
 
 #define TD_WARP 32
@@ -36,6 +37,20 @@ TD_INLINE float td_max_or_nan(float a, float b) {
 #else
 #define TD_HAS_PAIRS 0
 #endif
+
+/* Two numbers, rounded to a 16-bit type. */
+TD_INLINE uint32_t td_narrow_pair(float low, float high, td_type type) {
+    uint32_t pair;
+#if TD_HAS_PAIRS
+    if (type == TD_BFLOAT16)
+        asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+    else
+        asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+#else
+    pair = td_narrow_to(low, type) | td_narrow_to(high, type) << 16;
+#endif
+    return pair;
+}
 
 TD_INLINE uint32_t td_max_of_bfloat16_pairs(uint32_t a, uint32_t b) {
 #if TD_HAS_PAIRS

@@ -51,7 +51,7 @@ TD_INLINE td_tallier td_start_tally(const td_row *row) {
             scale,
             tallies && (raw || !edited),
             tallies && !raw && edited,
-            tallies && raw && edited && row->plan->top_ids.length,
+            tallies && raw && edited && td_reports_order(row->plan, row->features & TD_SERVED),
             row->scratch.given_max};
 }
 

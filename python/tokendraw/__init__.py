@@ -16,8 +16,8 @@ import typing as _typing
 from ._completions import Completions
 from ._environment import configure as _configure
 from ._environment import info
-from ._native import filter_logits, filter_probs, sample, sample_logits, verify
-from ._results import BadRowWarning, Draw, SeedReuseWarning, Verified
+from ._native import filter_logits, filter_probs, sample, sample_logits, score, verify
+from ._results import BadRowWarning, Draw, Score, SeedReuseWarning, Verified
 from ._sampler import Sampler
 from ._torch_rng import TorchRNG
 from ._version import VERSION as _VERSION
@@ -28,6 +28,7 @@ __all__ = [
     "Completions",
     "Draw",
     "Sampler",
+    "Score",
     "SeedReuseWarning",
     "TorchRNG",
     "Verified",
@@ -36,6 +37,7 @@ __all__ = [
     "info",
     "sample",
     "sample_logits",
+    "score",
     "verify",
 ]
 
@@ -54,7 +56,16 @@ else:
 
 
 # Pickles and tracebacks then name the public module, which leaves the private ones free to move.
-for _public in (BadRowWarning, Completions, Draw, Sampler, SeedReuseWarning, TorchRNG, Verified):
+for _public in (
+    BadRowWarning,
+    Completions,
+    Draw,
+    Sampler,
+    Score,
+    SeedReuseWarning,
+    TorchRNG,
+    Verified,
+):
     _public.__module__ = __name__
 
 _configure()

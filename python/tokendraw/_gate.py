@@ -21,7 +21,9 @@ PLAIN = frozenset({int, float, bool, type(None), np.ndarray, *np.sctypeDict.valu
 ABSENT: dict[str, float] = {
     **dict.fromkeys(("logits", "target_logits"), -np.inf),
     **dict.fromkeys(("probs", "draft_probs", "target_probs"), 0),
-    **dict.fromkeys(("history", "dry_breakers", "draft_tokens", "drafts", "bias ids"), -1),
+    **dict.fromkeys(
+        ("history", "dry_breakers", "draft_tokens", "drafts", "tokens", "bias ids"), -1
+    ),
     **dict.fromkeys(("banned", "banned_sequences", "exempt", "stop_tokens", "stop_sequences"), -1),
     "mask": False,
 }

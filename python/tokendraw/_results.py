@@ -1,4 +1,4 @@
-"""What a call gives back besides plain tokens: three kinds of result, and two warnings."""
+"""What a call gives back besides plain tokens: four kinds of result, and two warnings."""
 
 import sys
 import warnings
@@ -38,6 +38,23 @@ class VerifiedDraw(Draw):
     """
 
     count: Any
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Score:
+    """What `score` returns, as arrays of the input's library and on its device.
+
+    Attributes:
+        logprob: ln of each given token's chance, float32; -inf outside the distribution.
+        rank: With `ranks=True`, 1 + how many candidates rank before each; 0 if it is none.
+        entropy: The entropy of each row's distribution, in nats.
+        support: How many tokens that distribution has.
+    """
+
+    logprob: Any
+    rank: Any
+    entropy: Any
+    support: Any
 
 
 class Verified(NamedTuple):

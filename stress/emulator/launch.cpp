@@ -19,7 +19,7 @@ static const td_device device = {132,
 static void run_grid(td_launch *launch) {
     typedef void kernel(td_grid, td_plan);
     const void *functions[] = {td_plain_kernel(), td_serve_kernel(), td_bulk_kernel(),
-                               td_general_kernel()};
+                               td_score_kernel(), td_general_kernel()};
     const td_plan &plan = launch->plan;
     std::vector<char> workspace(launch->workspace, '\xcd');
     launch->grid.far = workspace.data();

@@ -99,6 +99,28 @@ TD_HOST_DEVICE float td_widen_float16(uint32_t half) {
     return td_bits_float(bits | (half & 0x8000) << 16);
 }
 
+/* The next two round to nearest, ties to even, and have no branch. */
+
+TD_HOST_DEVICE uint32_t td_narrow_to_bfloat16(float x) {
+    const uint32_t bits = td_float_bits(x);
+    return (bits & 0x7fffffff) > 0x7f800000 ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+}
+
+TD_HOST_DEVICE uint32_t td_narrow_to_float16(float x) {
+    const uint32_t size = td_float_bits(x) & 0x7fffffff;
+    /* Beside 1/2, a float32's last bit is worth that of a subnormal half. */
+    const uint32_t small = td_float_bits(fabsf(x) + 0.5f) - td_float_bits(0.5f);
+    const uint32_t normal = (size - 0x38000000 + 0xfff + (size >> 13 & 1)) >> 13;
+    const uint32_t half = size < 0x38800000   ? small
+                          : size > 0x7f800000 ? 0x7e00
+                                              : TD_MIN(normal, 0x7c00);
+    return half | (td_float_bits(x) >> 16 & 0x8000);
+}
+
+TD_HOST_DEVICE uint32_t td_narrow_to(float x, td_type type) {
+    return type == TD_FLOAT16 ? td_narrow_to_float16(x) : td_narrow_to_bfloat16(x);
+}
+
 /* The next three take an item's bits. */
 
 /* Of an integer type. Unsigned ones past INT64_MAX saturate. */
@@ -136,6 +158,16 @@ TD_HOST_DEVICE float td_load_float(const char *item, td_type type) {
 
 TD_HOST_DEVICE double td_load_double(const char *item, td_type type) {
     return td_double_from(td_load_bits(item, td_type_size(type)), type);
+}
+
+/* Of any float type. */
+TD_HOST_DEVICE void td_store_float(char *item, td_type type, float x) {
+    const uint16_t half = (uint16_t)td_narrow_to(x, type);
+    if (type >= TD_FLOAT32)
+        td_store_bits(item, td_type_size(type),
+                      type == TD_FLOAT32 ? td_float_bits(x) : td_double_bits(x));
+    else
+        memcpy(item, &half, sizeof half);
 }
 
 #endif

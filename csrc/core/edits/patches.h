@@ -22,12 +22,17 @@ typedef struct td_patcher {
     bool marks_stale;      /* the groups of the summary whose max is touched */
 } td_patcher;
 
-/* Maps each id to 1 more than one of its columns. */
-TD_NOINLINE td_table td_index_ids(td_row *row) {
+TD_INLINE td_table td_table_of_ids(const td_row *row) {
     const td_stretch columns = td_sliced_columns(row);
     const td_table table = {row->scratch.columns,
-                            (uint32_t)(td_table_cells(columns.end - columns.start) - 1)},
-                   none = {0, 0};
+                            (uint32_t)(td_table_cells(columns.end - columns.start) - 1)};
+    return table;
+}
+
+/* Fills that, to map each id to 1 more than one of its columns. */
+TD_NOINLINE td_table td_index_ids(td_row *row) {
+    const td_stretch columns = td_sliced_columns(row);
+    const td_table table = td_table_of_ids(row), none = {0, 0};
     bool twice = false;
     td_clear_table(table);
     TD_ROLLED_IN_TEAMS

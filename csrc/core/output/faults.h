@@ -6,6 +6,7 @@
 #include "core/draw/drafts.h"
 #include "core/output/filtered.h"
 #include "core/output/logprobs.h"
+#include "core/output/score.h"
 #include "core/plan/settle.h"
 #include "core/row/open.h"
 #include "core/row/put.h"
@@ -69,7 +70,9 @@ TD_NOINLINE void td_finish_bad_row(td_row *row, float max) {
     const td_stretch draws = td_my_share(row, (uint32_t)plan->tokens.length);
     TD_SHARE_RESULTS (draw, draws)
         td_put_integer(&row->tokens, draw, -1);
-    if (td_has(row, TD_LOGPROBS))
+    if (TD_ON(row, SCORE))
+        td_score_nothing(row);
+    else if (td_has(row, TD_LOGPROBS))
         td_report_nothing(row);
     if (TD_ON(row, FILTERED))
         td_fill_filtered(row, NAN);
@@ -84,7 +87,10 @@ TD_NOINLINE void td_finish_skipped_row(const td_row *row) {
         td_fill_filtered(row, row->blank);
     if (td_team() > 0 || !td_is_first_share(row))
         return;
-    td_put_skipped(row->plan, row->index, td_member(), td_members());
+    if (TD_ON(row, SCORE))
+        td_score_nothing(row);
+    else
+        td_put_skipped(row->plan, row->index, td_member(), td_members());
     if (td_leads())
         td_clear_fault(row->plan, row->number);
 }

@@ -13,15 +13,6 @@
 #include "core/select/rough_totals.h"
 #include "core/select/within.h"
 
-/* Four items, which a back end can store at once. */
-typedef struct td_quartet {
-    float items[4];
-} __attribute__((aligned(16), may_alias)) td_quartet;
-
-TD_INLINE bool td_holds_quartets(const td_view *to, uint32_t column) {
-    return to->stride == sizeof(float) && (uintptr_t)td_item(to, column) % sizeof(td_quartet) == 0;
-}
-
 /* Each team fills its own share of the columns, in use or not, with no sync after. */
 TD_NOINLINE void td_fill_filtered(const td_row *row, float value) {
     const uint64_t slots = (uint64_t)row->plan->slice_groups * TD_GROUP,

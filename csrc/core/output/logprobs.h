@@ -3,6 +3,7 @@
 #define TD_CORE_OUTPUT_LOGPROBS_H
 
 #include "core/edits/history.h"
+#include "core/output/softmax.h"
 #include "core/plan/rules.h"
 #include "core/row/put.h"
 #include "core/row/span.h"
@@ -78,7 +79,7 @@ TD_INLINE td_kept td_widen(td_row *row, td_kept kept, float max) {
             row->edits &= ~undone;
             row->weighed = false;
             row->totalled_to = INT64_MAX;
-            if (undone && !summarises && row->plan->top_ids.length)
+            if (undone && !summarises && td_reports_order(row->plan, row->features & TD_SERVED))
                 row->scratch.max = row->scratch.given_max;
         }
         td_team_sync();
@@ -135,7 +136,8 @@ TD_INLINE void td_put_report(const td_row *row, const td_plan *plan, float max, 
         return;
 
     const td_scale scale = td_report_scale(row, max);
-    const double log_total = log1pf((float)(totals.mass - 1));
+    const td_softmax softmax = td_make_softmax(max, totals);
+    const double log_total = softmax.log_total;
     if (slots) {
         const td_rank forced = plan->force_drawn ? td_rank_of(value, id, row->flip) : INT64_MAX;
         TD_SHARE_RESULTS (i, places) {
@@ -153,8 +155,7 @@ TD_INLINE void td_put_report(const td_row *row, const td_plan *plan, float max, 
         td_put_float(&row->logprob, draw,
                      missing ? -INFINITY : td_logprob(scale, log_total, value));
     }
-    td_put_totals(row, (int64_t)totals.count,
-                  (float)log_total - (float)totals.moment / (float)totals.mass);
+    td_put_totals(row, (int64_t)totals.count, softmax.entropy);
 }
 
 /* After the draws. `max` is that of all candidates, and `drawn` the winner if there is one draw.

@@ -17,6 +17,8 @@
 
 /* The least and the greatest length */
 #define TD_LIKE(other) call->other.length, call->other.length
+#define TD_LIKE_EITHER(one, other) TD_LENGTH_OF(one, other), TD_LENGTH_OF(one, other)
+#define TD_LENGTH_OF(one, other) (call->one.type != TD_NONE ? call->one.length : call->other.length)
 #define TD_FROM(shortest, longest) (shortest), (longest)
 
 /* X(field of td_call, its types, its lengths, group, the feature that it brings)
@@ -37,12 +39,17 @@
     X(banned_sequences, TD_INTEGERS, TD_FROM(0, TD_MAX_ITEMS),       EDIT,    SEQUENCE_BAN)   \
     X(stop_tokens,      TD_INTEGERS, TD_FROM(0, TD_MAX_ITEMS),       EDIT,    NONE)           \
     X(exempt,           TD_INTEGERS, TD_FROM(0, TD_MAX_ITEMS),       FILTER,  EXEMPT)         \
-    X(logprob,          TD_REALS,    TD_LIKE(tokens),                RESULT,  NONE)           \
+    X(logprob,          TD_REALS,    TD_LIKE_EITHER(scored, tokens), RESULT,  NONE)           \
     X(top_ids,          TD_LONGS,    TD_FROM(0, TD_MAX_ITEMS),       RESULT,  NONE)           \
     X(top_logprobs,     TD_REALS,    TD_LIKE(top_ids),               RESULT,  NONE)           \
     X(support,          TD_LONGS,    TD_FROM(0, 1),                  RESULT,  NONE)           \
     X(entropy,          TD_REALS,    TD_FROM(0, 1),                  RESULT,  NONE)           \
     X(filtered,         TD_REALS,    TD_LIKE(input),                 RESULT,  FILTERED)       \
+    X(scored,           TD_INTEGERS, TD_FROM(0, TD_MAX_ITEMS),       SCORE,   SCORE)          \
+    X(rank,             TD_LONGS,    TD_LIKE(scored),                RESULT,  NONE)           \
+    X(logprob_grad,     TD_FLOATS,   TD_LIKE(scored),                SCORE,   NONE)           \
+    X(entropy_grad,     TD_FLOATS,   TD_FROM(1, 1),                  SCORE,   NONE)           \
+    X(gradient,         TD_FLOATS,   TD_LIKE(input),                 RESULT,  GRADIENT)       \
     X(drafts,           TD_INTEGERS, TD_FROM(0, TD_MAX_ITEMS),       VERIFY,  NONE)           \
     X(draft_probs,      TD_FLOATS,   TD_FROM(0, call->input.length), VERIFY,  DRAFT_PROBS)    \
     X(emitted,          TD_LONGS,    TD_FROM(1, 1),                  RESULT,  DRAFTS)

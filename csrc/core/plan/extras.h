@@ -23,7 +23,7 @@ enum {
  * saving helps. */
 /* clang-format off */
 #define TD_ROUTES(X)                                 \
-    X(plain) X(serve) X(bulk) X(general)             \
+    X(plain) X(serve) X(bulk) X(score) X(general)    \
     X(greedy) X(top_k) X(race) X(cut) X(held) X(finish) \
     X(short) X(forecast) X(blocks) X(timetable)      \
     X(streamed) X(tallied) X(deferred) X(surveyed) X(best_patched) X(quickly_patched)
@@ -76,6 +76,10 @@ typedef struct td_extras {
     /* NULL, or what the threads of a host call ask between rows, and in a row's long loops. Once it
      * is true it must stay so. The call then ends soon, and what it wrote means nothing. */
     bool (*must_stop)(void);
+
+    /* Three TD_FLOAT32 for each row, which scoring writes. They spare the gradient of a row that
+     * has no edit or filter a pass. */
+    td_array memo;
 
     const td_completions *completions; /* or NULL */
 } td_extras;

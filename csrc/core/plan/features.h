@@ -16,7 +16,7 @@ typedef uint64_t td_features;
     X(TOP_H) X(PENALTIES) X(NGRAM_BAN) X(DRY) X(MIN_TOKENS) X(SKIP)                                \
     /* By an array that is present: see TD_ARRAYS */                                               \
     X(SPARSE_BIAS) X(DENSE_BIAS) X(MASK) X(BITMASK) X(IDS) X(FILTERED) X(BANNED) X(SEQUENCE_BAN)   \
-    X(EXEMPT) X(DRAFTS) X(DRAFT_PROBS)                                                             \
+    X(EXEMPT) X(DRAFTS) X(DRAFT_PROBS) X(SCORE) X(GRADIENT)                                        \
     /* By an option of the call: see plan.c */                                                     \
     X(JOINT) X(MIN_P_FIRST) X(TEMPERATURE_LAST) X(KEEP_TIES) X(TRANSFORMERS_TIES)                  \
     X(KEPT_LOGPROBS) X(UNFILTERED_LOGPROBS) X(RAW_LOGPROBS) X(MANY_DRAWS) X(TORCH_NOISE)           \
@@ -53,6 +53,7 @@ TD_STATIC_ASSERT(TD_FEATURE_COUNT <= 8 * sizeof(td_features), "a feature is a bi
 #define TD_LIST_EDITS (TD_F(BANNED) | TD_F(SEQUENCE_BAN) | TD_F(MIN_TOKENS) | TD_F(EXEMPT))
 #define TD_NEED_HISTORY (TD_HISTORY_EDITS | TD_F(SEQUENCE_BAN) | TD_F(MIN_TOKENS))
 #define TD_PATCHES (TD_HISTORY_EDITS | TD_LIST_EDITS | TD_F(SPARSE_BIAS))
+#define TD_SCORES (TD_F(SCORE) | TD_F(GRADIENT))
 #define TD_DRAFTED (TD_F(DRAFTS) | TD_F(PROPOSED))
 #define TD_MASKS (TD_F(MASK) | TD_F(BITMASK))
 #define TD_LOGPROBS (TD_F(KEPT_LOGPROBS) | TD_F(UNFILTERED_LOGPROBS) | TD_F(RAW_LOGPROBS))
@@ -60,10 +61,13 @@ TD_STATIC_ASSERT(TD_FEATURE_COUNT <= 8 * sizeof(td_features), "a feature is a bi
 /* What changes neither a row's values nor its kept set: the choice of draws and of results. */
 #define TD_OUTCOMES                                                                         \
     (TD_LOGPROBS | TD_F(FILTERED) | TD_F(MANY_DRAWS) | TD_F(DISTINCT) | TD_F(TORCH_NOISE) | \
-     TD_DRAFTED | TD_F(DRAFT_PROBS))
+     TD_DRAFTED | TD_F(DRAFT_PROBS) | TD_SCORES)
 
 /* What changes nothing but where settings, values, scratch and work lie. */
 #define TD_SOURCES (TD_F(ROW_SETTINGS) | TD_F(SCATTERED) | TD_F(FAR) | TD_F(SHARED))
+
+/* Under these, the memo of a row that was scored tells all that its gradient needs. */
+#define TD_MEMO_SERVES (TD_SCORES | TD_LOGPROBS | TD_ORDERS | TD_TIE_RULES)
 
 /* Under these, a step advances only once all rows have run: see plan/settle.h. */
 #define TD_SETTLED_LATER (TD_F(DRAFTS) | TD_F(SHARED))

@@ -41,6 +41,10 @@ static void size_pieces(td_plan *plan, bool patches_first, size_t *sizes) {
         TD_NEED(spared, td_table_cells(plan->exempt.length));
     if (features & TD_F(DISTINCT))
         TD_NEED(entries, td_entry_room((uint32_t)plan->tokens.length, !patches_first));
+    if (features & TD_F(GRADIENT) && plan->scored.length > 1)
+        TD_NEED(pulls, td_table_cells(plan->scored.length));
+    if (features & TD_F(IDS) && features & (TD_PATCHES | TD_F(SCORE)))
+        TD_NEED(columns, td_table_cells(columns));
     if (!(features & TD_PATCHES))
         return;
 
@@ -50,6 +54,8 @@ static void size_pieces(td_plan *plan, bool patches_first, size_t *sizes) {
     TD_NEED_FOR_EACH_GROUP(touched, TD_GROUP / 32);
     TD_NEED_FOR_EACH_GROUP(starts, 1);
     TD_NEED(marks, patches);
+    if (patches_first && features & TD_F(GRADIENT))
+        TD_NEED(values, patches);
     if (!patches_first) {
         TD_NEED_FOR_EACH_GROUP(stale, 1);
         TD_NEED(links, named + 1);
@@ -63,8 +69,6 @@ static void size_pieces(td_plan *plan, bool patches_first, size_t *sizes) {
         TD_NEED(recent_ids, round_up((size_t)plan->remembered + 1, TD_LINE));
         TD_NEED(recent_runs, plan->remembered + 1);
     }
-    if (features & TD_F(IDS))
-        TD_NEED(columns, td_table_cells(columns));
 }
 
 void td_lay_out(td_plan *plan, uint32_t crew, size_t near_limit, bool patches_first) {
@@ -85,6 +89,10 @@ void td_lay_out(td_plan *plan, uint32_t crew, size_t near_limit, bool patches_fi
             layout->offset[piece] = far;
             far += size;
         }
+    }
+    if (!sizes[TD_PIECE(values)]) {
+        layout->offset[TD_PIECE(values)] = layout->offset[TD_PIECE(marks)];
+        layout->far |= (layout->far >> TD_PIECE(marks) & 1) << TD_PIECE(values);
     }
     layout->near_bytes = near;
     layout->far_bytes = far;

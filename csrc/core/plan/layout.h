@@ -69,10 +69,9 @@ typedef struct td_scratch {
     };
     TD_PIECE_OF(float) given_max; /* the max before the edits, for raw logprobs */
 
-    union {
-        TD_PIECE_OF(uint32_t) marks; /* for each patch: see core/edits/logit.h */
-        TD_PIECE_OF(float) values;   /* or its value, once a GPU streams the row */
-    };
+    TD_PIECE_OF(uint32_t) marks; /* for each patch: see core/edits/logit.h */
+    TD_PIECE_OF(float)
+    values; /* once a GPU streams the row; in place of those, but for a gradient */
     TD_PIECE_OF(float) biases;
     TD_PIECE_OF(uint32_t) runs;
 
@@ -87,6 +86,7 @@ typedef struct td_scratch {
 
     TD_PIECE_OF(td_cell) columns;  /* a table of the row's `ids` */
     TD_PIECE_OF(td_cell) spared;   /* and of `exempt`, for XTC */
+    TD_PIECE_OF(td_cell) pulls;    /* see core/output/gradient.h */
     TD_PIECE_OF(td_entry) entries; /* see core/draw/distinct.h */
 } td_scratch;
 

@@ -203,17 +203,32 @@ static bool options_are_known(const td_call *call) {
            call->vocab_offset <= TD_MAX_TOKENS - call->input.length;
 }
 
+static bool drawing_agrees(const td_call *call) {
+    return present(&call->tokens) != present(&call->filtered) &&
+           (present(&call->tokens) || !present(&call->logprob)) && !present(&call->rank) &&
+           !present(&call->gradient) && !present(&call->logprob_grad) &&
+           !present(&call->entropy_grad);
+}
+
+static bool scoring_agrees(const td_call *call) {
+    const bool upstream = present(&call->logprob_grad) || present(&call->entropy_grad);
+    return !present(&call->tokens) && !present(&call->filtered) && !present(&call->top_ids) &&
+           !call->advance &&
+           (present(&call->gradient) ? !present(&call->logprob) && !present(&call->rank)
+                                     : present(&call->logprob) && !upstream) &&
+           (!call->keep_given || call->scored.length == 1);
+}
+
 static bool parts_agree(const td_call *call, const td_plan *plan) {
     const td_type step = call->step.rows.type;
     bool edits = present(&call->bias) || present(&call->mask) || present(&call->bitmask) ||
                  present(&call->history) || present(&call->bias_ids) || present(&call->banned) ||
                  present(&call->banned_sequences.ids) || present(&call->stop_tokens) ||
-                 present(&call->emitted);
+                 present(&call->scored) || present(&call->emitted);
     bool details = present(&call->top_ids) || present(&call->support) || present(&call->entropy);
     if (!call->logits && (edits || is_on(&call->temperature, 1)))
         return false;
-    return present(&call->tokens) != present(&call->filtered) &&
-           (present(&call->tokens) || !present(&call->logprob)) &&
+    return (present(&call->scored) ? scoring_agrees(call) : drawing_agrees(call)) &&
            (present(&call->logprob) || !details) &&
            present(&call->top_ids) == present(&call->top_logprobs) &&
            present(&call->bias_ids) == present(&call->bias_values) &&
@@ -290,7 +305,7 @@ static td_features features_of_options(const td_call *call, const td_extras *ext
                                            TD_F(RAW_LOGPROBS)};
     const td_features many = TD_F(MANY_DRAWS) | (call->distinct ? TD_F(DISTINCT) : 0);
     return orders[call->order] | ties[call->ties] |
-           (present(&call->logprob) ? logprobs[call->logprobs_of] : 0) |
+           (present(&call->logprob) || present(&call->scored) ? logprobs[call->logprobs_of] : 0) |
            (present(&call->tokens) && call->tokens.length > 1 ? many : 0) |
            (extras->torch.source ? TD_F(TORCH_NOISE) : 0) |
            (extras->trial.forced & TD_FORCE_EXACT ? TD_F(EXACT) : 0) |
@@ -302,9 +317,11 @@ static void settle_features(td_plan *plan) {
     const uint32_t entries = (uint32_t)(plan->history.length + plan->drafts.length);
     const bool shields =
         plan->exempt.length && entries && (plan->features | plan->fixed) & TD_HISTORY_EDITS;
+    const bool unfiltered = plan->fixed & TD_F(SCORE) && !(plan->fixed & TD_F(KEPT_LOGPROBS));
     const td_features idle =
-        (entries ? 0 : TD_HISTORY_EDITS) | (plan->bias_ids.length ? 0 : TD_F(SPARSE_BIAS)) |
-        (plan->banned.length ? 0 : TD_F(BANNED)) | (plan->sequence_count ? 0 : TD_F(SEQUENCE_BAN)) |
+        (unfiltered ? TD_F(GREEDY) | TD_FILTERS : 0) | (entries ? 0 : TD_HISTORY_EDITS) |
+        (plan->bias_ids.length ? 0 : TD_F(SPARSE_BIAS)) | (plan->banned.length ? 0 : TD_F(BANNED)) |
+        (plan->sequence_count ? 0 : TD_F(SEQUENCE_BAN)) |
         (plan->stop_tokens.length ? 0 : TD_F(MIN_TOKENS)) | (shields ? 0 : TD_F(EXEMPT));
     plan->fixed = td_in_effect(plan->fixed & ~idle);
     plan->features = (plan->features | plan->fixed) & ~idle;
@@ -369,6 +386,8 @@ static td_status plan_whole_call(const td_call *call, td_plan *plan) {
     plan->logits = call->logits != 0;
     plan->advance = (uint8_t)call->advance;
     plan->force_drawn = call->force_drawn != 0;
+    plan->keep_given = call->keep_given && plan->fixed & TD_F(KEPT_LOGPROBS);
+    plan->memo = extras->memo;
     plan->faults = call->faults;
     plan->any_bad = call->any_bad;
     state_facts(plan);

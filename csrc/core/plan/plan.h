@@ -78,7 +78,7 @@ typedef struct td_plan {
     uint32_t present;        /* a bit for each array that has items */
     uint32_t sequence_count; /* of banned_sequences */
     int64_t sequence_stride;
-    uint8_t logits, advance, force_drawn;
+    uint8_t logits, advance, force_drawn, keep_given;
     uint8_t row_settings, step_at; /* how many of `per_row` are in use, and which is the step */
     td_fault *faults;
     int32_t *any_bad;
@@ -86,6 +86,7 @@ typedef struct td_plan {
     bool (*must_stop)(void);
     td_torch torch;
     td_texts texts;
+    td_array memo;
     td_facts facts;        /* of a row that has no settings of its own but the noise's */
     td_settings constants; /* with the default for a setting that has a value for each row */
     td_layout layout;

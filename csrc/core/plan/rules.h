@@ -52,10 +52,15 @@ TD_HOST_DEVICE bool td_is_weighed(const td_plan *plan, td_features features,
            td_is_moderate(td_filter_temperature(features, settings));
 }
 
-/* Whether raw logprobs list the best tokens of a row that has edits. */
+/* Whether a call lists the best tokens, or counts those before some. */
+TD_HOST_DEVICE bool td_reports_order(const td_plan *plan, td_features features) {
+    return plan->top_ids.length || (features & TD_F(SCORE) && plan->rank.length);
+}
+
+/* Whether raw logprobs do so in a row that has edits. */
 TD_HOST_DEVICE bool td_keeps_given_maxima(const td_plan *plan, td_features features) {
     return features & TD_F(RAW_LOGPROBS) && !td_serves(TD_AS_GIVEN, features) &&
-           plan->top_ids.length;
+           td_reports_order(plan, features);
 }
 
 /* How many ids the lists can ban in a row. */

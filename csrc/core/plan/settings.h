@@ -37,6 +37,7 @@ typedef enum td_keyword_group {
     TD_IN_NOISE,
     TD_IN_RUN,
     TD_IN_VERIFY,
+    TD_IN_SCORE,
     TD_IN_RESULT
 } td_keyword_group;
 

@@ -22,7 +22,8 @@ TD_HOST_DEVICE bool td_is_skipped(const td_plan *plan, const uint32_t *index) {
     return plan->features & TD_F(SKIP) && td_setting_of(plan, index, TD_SETTING_skip) > 0;
 }
 
-/* The results of a row that is skipped, but for a filtered row. Threads share out the lists. */
+/* The results of a row that is skipped, but for a filtered row and scores. Threads share out the
+ * lists. */
 TD_HOST_DEVICE void td_put_skipped(const td_plan *plan, const uint32_t *index, uint32_t first,
                                    uint32_t step) {
     TD_ROLLED

@@ -11,9 +11,13 @@ TD_HOST_DEVICE bool td_has_texts(const td_plan *plan) {
 }
 
 /* NOLINTBEGIN(performance-no-int-to-ptr) */
-/* The low word, for numbers that fit it. The load need not wait for a branch. */
+/* The low word, for numbers that fit it. A load need not wait for a branch. */
+TD_HOST_DEVICE const uint32_t *td_place_of_word(td_integers integers, size_t i) {
+    return (const uint32_t *)(integers.bits & ~(uintptr_t)1) + (i << (integers.bits & 1));
+}
+
 TD_HOST_DEVICE uint32_t td_word_at(td_integers integers, size_t i) {
-    return ((const uint32_t *)(integers.bits & ~(uintptr_t)1))[i << (integers.bits & 1)];
+    return *td_place_of_word(integers, i);
 }
 
 /* For a number that is not negative. */

@@ -4,6 +4,7 @@
 #define TD_CORE_ROW_OPEN_H
 
 #include "core/plan/rules.h"
+#include "core/plan/sequences.h"
 #include "core/plan/settle.h"
 #include "core/plan/texts.h"
 #include "core/row/team.h"
@@ -58,6 +59,11 @@ TD_INLINE bool td_step_is_last(const td_plan *plan, int64_t step) {
     return step + (plan->advance != 0) > (narrow ? INT32_MAX : (int64_t)UINT32_MAX);
 }
 
+TD_INLINE bool td_scores_only_padding(const td_plan *plan, const uint32_t *index) {
+    td_tail scored = td_tail_of(&plan->scored, index, 0, (uint32_t)plan->scored.length);
+    return td_take_last(&scored) == TD_PADDING;
+}
+
 /* The last step, for a row whose facts start as the plan's. `own` is what its settings switched on.
  */
 TD_INLINE void td_open(const td_plan *plan, uint32_t number, const uint32_t *index, td_features own,
@@ -73,6 +79,8 @@ TD_INLINE void td_open(const td_plan *plan, uint32_t number, const uint32_t *ind
     }
     if (features & TD_F(DRAFT_PROBS) && (row->draft = td_draft_at(plan, index)) < 0)
         features &= ~TD_F(DRAFT_PROBS);
+    if (features & TD_F(SCORE) && td_scores_only_padding(plan, index))
+        features |= TD_F(SKIP);
     if (settings->step >= INT32_MAX && td_step_is_last(plan, settings->step))
         features |= TD_F(REFUSED);
     if (features & TD_F(TORCH_NOISE) && plan->torch.source == TD_TORCH_CUDA)

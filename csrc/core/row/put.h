@@ -32,6 +32,16 @@ TD_INLINE void td_put_float(const td_view *to, uint32_t i, float value) {
     td_store_bits(td_item(to, i), sizeof value, td_float_bits(value));
 }
 
+/* Four items, which a back end can store at once. */
+typedef struct td_quartet {
+    float items[4];
+} __attribute__((aligned(16), may_alias)) td_quartet;
+
+TD_INLINE bool td_holds_quartets(const td_view *to, uint32_t column) {
+    return to->stride == td_type_size(to->type) &&
+           (uintptr_t)td_item(to, column) % sizeof(td_quartet) == 0;
+}
+
 /* Until td_report, `logprob` holds the value of each of several draws. */
 TD_INLINE void td_put_token(const td_row *row, uint32_t draw, td_rank rank) {
     td_put_integer(&row->tokens, draw,

@@ -38,6 +38,12 @@ TD_INLINE td_scale td_scale_by(bool logits, float max, double inverse) {
     return scale;
 }
 
+/* For logits at a temperature that td_is_moderate accepts, which lets two factors fold away. */
+TD_INLINE td_scale td_moderate_scale(float max, double inverse) {
+    const td_scale scale = {inverse, max, 1, 1, (float)(inverse * TD_LOG2_E), true};
+    return scale;
+}
+
 TD_INLINE td_scale td_make_scale(bool logits, float max, float temperature) {
     return td_scale_by(logits, max, 1 / (double)(logits ? temperature : max));
 }

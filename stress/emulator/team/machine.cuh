@@ -25,6 +25,7 @@ inline float td_max_or_nan(float a, float b) {
 }
 
 #define TD_HAS_PAIRS 1
+#define td_narrow_pair(low, high, type) (td_narrow_to(low, type) | td_narrow_to(high, type) << 16)
 #define td_max_of_bfloat16_pairs(a, b) emulated_pairs(a, b, TD_BFLOAT16)
 #define td_max_of_float16_pairs(a, b) emulated_pairs(a, b, TD_FLOAT16)
 

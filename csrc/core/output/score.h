@@ -1,0 +1,128 @@
+/* The finish of a row whose tokens are given: their logprobs and ranks, or the gradient. */
+#ifndef TD_CORE_OUTPUT_SCORE_H
+#define TD_CORE_OUTPUT_SCORE_H
+
+#include "core/edits/history.h"
+#include "core/filters/chain.h"
+#include "core/output/gradient.h"
+#include "core/output/logprobs.h"
+#include "core/output/scored.h"
+#include "core/output/softmax.h"
+#include "core/row/put.h"
+#include "core/row/span.h"
+#include "core/row/sweep.h"
+#include "core/row/team.h"
+#include "core/row/weight.h"
+#include "core/select/kept.h"
+#include "core/select/list.h"
+#include "core/select/rough_totals.h"
+#include "core/select/within.h"
+
+/* For a row with no distribution, but for a gradient. Threads share out its tokens. */
+TD_INLINE void td_put_no_scores(const td_plan *plan, const uint32_t *index, bool skipped) {
+    const td_softmax none = {NAN, NAN, skipped ? 0 : NAN};
+    TD_SHARE (j, (uint32_t)plan->logprob.length) {
+        td_store_item(&plan->logprob, index, j,
+                      skipped || td_load_item(&plan->scored, index, j) < 0 ? 0
+                                                                           : td_float_bits(NAN));
+        if (plan->rank.length)
+            td_store_item(&plan->rank, index, j, 0);
+    }
+    if (td_leads())
+        td_put_softmax(plan, index, none, 0);
+}
+
+/* With no sync after, as in the rest here. */
+TD_NOINLINE void td_score_nothing(const td_row *row) {
+    if (TD_ON(row, GRADIENT))
+        td_write_slopes(row, NULL, INT64_MAX);
+    else
+        td_put_no_scores(row->plan, row->index, TD_ON(row, SKIP));
+}
+
+TD_NOINLINE void td_put_ranks(td_row *row, td_table columns) {
+    for (uint32_t j = 0; j < row->plan->rank.length && !TD_MUST_STOP(row->plan); j++) {
+        const td_rank rank = td_rank_of_scored(row, columns, j);
+        uint32_t mine = 0, reaching = 0;
+        if (rank != TD_NO_RANK) {
+            for (td_sweep sweep = td_start_sweep(row, td_queue_reaching(row, rank));
+                 td_sweeps(&sweep);) {
+                float buffer[TD_SPAN];
+                const uint32_t g = sweep.g;
+                mine += td_count_ones(
+                    td_reach_rank(row, g, td_next_span(row, &sweep, buffer), rank + 1));
+            }
+            td_team_count(mine, &reaching);
+        }
+        if (td_leads())
+            td_put_integer(&row->rank, j, rank == TD_NO_RANK ? 0 : (int64_t)reaching + 1);
+    }
+}
+
+/* Totals with one more token, whose weight is exp(gap). If that is above 1, they are relative to
+ * it. */
+TD_INLINE td_totals td_with_one_more(td_totals totals, double gap) {
+    const double lesser = td_exp(-fabs(gap));
+    const td_totals above = {totals.mass * lesser + 1, (totals.moment - gap * totals.mass) * lesser,
+                             totals.count + 1};
+    const td_totals below = {totals.mass + lesser, totals.moment + gap * lesser, totals.count + 1};
+    return gap > 0 ? above : below;
+}
+
+/* For a good row whose best value is `max`. */
+TD_NOINLINE void td_score_row(td_row *row, float max) {
+    const td_plan *plan = row->plan;
+    td_kept kept = td_candidates(row, max);
+    if (TD_ON(row, RAW_LOGPROBS))
+        kept = td_widen(row, kept, max);
+    if (kept.max > FLT_MAX) {
+        td_score_nothing(row);
+        return;
+    }
+    td_membership members = {td_columns_of_ids(row), 0, TD_NO_RANK};
+    td_put_ranks(row, members.columns);
+
+    /* A filter that drops the best tokens hides them from later reads. */
+    const bool keeps = plan->keep_given && td_has(row, TD_FILTERS);
+    const td_rank given = keeps ? td_rank_of_scored(row, members.columns, 0) : TD_NO_RANK;
+    if (td_has(row, TD_F(GREEDY) | TD_FILTERS))
+        kept = td_filter_apart(row, kept);
+    members.lo = kept.range.lo;
+    td_scale scale = td_report_scale(row, kept.max);
+    td_totals totals = row->tallied ? row->tally : td_kept_totals(row, kept, scale);
+    if (given != TD_NO_RANK && td_rank_of_scored(row, members.columns, 0) < members.lo) {
+        members.added = given;
+        totals = td_with_one_more(totals, td_log_weight(scale, td_rank_value(given)));
+        scale = td_report_scale(row, TD_MAX(kept.max, td_rank_value(given)));
+    }
+
+    const td_softmax softmax = td_make_softmax(scale.max, totals);
+    if (TD_ON(row, GRADIENT)) {
+        td_differentiate(row, members, softmax);
+        return;
+    }
+    TD_EACH_SCORED (j, plan->scored.length) {
+        const td_scored token = td_find_member(row, members, j);
+        const float logprob = token.rank == TD_NO_RANK
+                                  ? -INFINITY
+                                  : td_logprob(scale, softmax.log_total, td_rank_value(token.rank));
+        if (token.mine)
+            td_put_float(&row->logprob, j, token.padding ? 0 : logprob);
+    }
+    if (td_leads())
+        td_put_softmax(plan, row->index, softmax, (int64_t)totals.count);
+}
+
+/* The gradient of a row that is only open. False, with nothing done, unless its memo serves. */
+TD_INLINE bool td_differentiate_by_memo(td_row *row) {
+    if (!TD_ON(row, GRADIENT) || !row->plan->memo.length ||
+        !td_has_only(row, TD_MEMO_SERVES | TD_SOURCES))
+        return false;
+    const td_softmax softmax = td_read_memo(row->plan, row->index);
+    const td_membership members = {{NULL, 0}, td_least_rank(row), TD_NO_RANK};
+    if (softmax.max <= FLT_MAX)
+        td_differentiate(row, members, softmax);
+    return softmax.max <= FLT_MAX;
+}
+
+#endif
