@@ -5,6 +5,14 @@ no code with the kernels.
 """
 
 from ._arrivals import arrival_times
-from ._functions import filter_logits, filter_probs, sample, sample_logits, verify
+from ._functions import filter_logits, filter_probs, sample, sample_logits, score, verify
 
-__all__ = ["arrival_times", "filter_logits", "filter_probs", "sample", "sample_logits", "verify"]
+__all__ = [
+    "arrival_times",
+    "filter_logits",
+    "filter_probs",
+    "sample",
+    "sample_logits",
+    "score",
+    "verify",
+]

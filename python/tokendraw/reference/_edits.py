@@ -6,9 +6,8 @@ from ._repeats import dry_penalties, ngram_bans, sequence_bans
 from ._rules import Integers, Row, Singles
 
 
-def edit(row: Row) -> Singles:
+def with_bias(row: Row) -> Singles:
     x = row.values.copy()
-
     if row.dense_bias is not None:
         x += row.dense_bias
     sums: dict[int, np.float32] = {}
@@ -16,11 +15,12 @@ def edit(row: Row) -> Singles:
         sums[token] = sums.get(token, np.float32(-0.0)) + np.float32(bias)
     biased = np.isin(row.ids, list(sums))
     x[biased] += np.array([sums[t] for t in row.ids[biased].tolist()], np.float32)
+    return x
 
-    unpenalised = x.copy()
-    window = row.positions
-    if row.penalty_window > 0:
-        window = window[-row.penalty_window :]
+
+def edit(row: Row) -> Singles:
+    x = with_bias(row)
+    unpenalised, window = x.copy(), row.window
 
     seen = occurrences(row.ids, row.history[window]) > 0
     r = np.float32(row.repetition_penalty)

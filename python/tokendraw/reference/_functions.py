@@ -9,8 +9,10 @@ from typing import Any, TypeAlias, TypeVar, cast
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from .._results import Score
 from ._batch import draw_rows, filter_rows
 from ._rules import Edits, Filters
+from ._score import score_rows
 from ._torch_noise import Stream
 from ._verify import verify_sequences
 
@@ -41,6 +43,7 @@ DRAW = {
     "logprobs_of": "kept",
     "force_drawn": False,
 }
+SCORE = {"logprobs_of": "kept", "keep_given": False, "ranks": False}
 
 
 def taking(keywords: dict[str, Any]) -> Callable[[Function], Function]:
@@ -96,6 +99,12 @@ def filter_probs(
 def filter_logits(logits: ArrayLike, **settings: Any) -> NDArray[np.float32]:
     """As `tokendraw.filter_logits`: the kept logits, edited and scaled, and -inf elsewhere."""
     return filter_rows("logits", dict(settings, logits=logits))
+
+
+@taking(SCORE | EDIT | {name: default for name, default in ANY.items() if name != "skip"})
+def score(logits: ArrayLike, tokens: ArrayLike | Sequence[Any], **settings: Any) -> Score:
+    """As `tokendraw.score`: the logprobs of given tokens, and each row's entropy and support."""
+    return score_rows(dict(settings, logits=logits, tokens=tokens))
 
 
 def verify(

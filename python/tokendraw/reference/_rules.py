@@ -105,6 +105,11 @@ class Row(Edits, Filters):
         return filled[filled >= self.history_start]
 
     @property
+    def window(self) -> Integers:
+        """The positions that the penalties see."""
+        return self.positions[-self.penalty_window :] if self.penalty_window > 0 else self.positions
+
+    @property
     def greedy(self) -> bool:
         return self.temperature <= 0
 
