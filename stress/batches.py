@@ -42,6 +42,21 @@ class Batch:
         settings = {name: x for name, x in self.settings.items() if name not in ONLY_FOR_DRAWS}
         return function and Batch(function, self.first, settings)
 
+    def as_score(self, rng, drawn):
+        """The call that scores the drawn tokens and some others; None but for `sample_logits`."""
+        if self.function != "sample_logits":
+            return None
+        left_out = {"skip", *ONLY_FOR_DRAWS}
+        settings = {"seed": 0} | {k: x for k, x in self.settings.items() if k not in left_out}
+        others = rng.integers(self.first.shape[1], size=drawn.shape)
+        settings |= {
+            "tokens": np.where(rng.random(drawn.shape) < 0.3, others, drawn),
+            "logprobs_of": logprobs(rng)["logprobs_of"],
+            "ranks": rng.random() < 0.3,
+            "keep_given": drawn.ndim == 1 and rng.random() < 0.3,
+        }
+        return Batch("score", self.first, settings)
+
     def only(self, row):
         def cut(x):
             if isinstance(x, tuple):

@@ -320,7 +320,33 @@ static void choose_torch_noise(int64_t columns) {
         td_store_bits(item(&torch->twisted, row, i), 8, random_bits());
 }
 
+static void choose_score(int64_t columns) {
+    const int64_t given = one_in(3) ? any_length(MOST_VALUES / 8) : 1;
+    call.scored = make_list(given, 1.0 + any_length(columns + 3));
+    call.logprobs_of = (td_logprobs_of)below(3);
+    call.keep_given = given == 1 && one_in(3);
+    if (one_in(2)) {
+        call.gradient = make_array(any_float(), columns, WRITTEN);
+        if (!one_in(4))
+            call.logprob_grad = make_numbers(any_float(), given, READ, -2, 2);
+        if (one_in(2))
+            call.entropy_grad = make_numbers(any_float(), 1, READ, -2, 2);
+        return;
+    }
+    call.logprob = make_array(TD_FLOAT32, given, WRITTEN);
+    if (one_in(2))
+        call.rank = make_array(TD_INT64, given, WRITTEN);
+    if (one_in(2))
+        call.support = make_array(TD_INT64, 1, WRITTEN);
+    if (one_in(2))
+        call.entropy = make_array(TD_FLOAT32, 1, WRITTEN);
+}
+
 static void choose_results(int64_t columns) {
+    if (!verifies && call.logits && one_in(3)) {
+        choose_score(columns);
+        return;
+    }
     if (!verifies && one_in(5)) {
         call.filtered = make_array(TD_FLOAT32, columns, WRITTEN);
         return;
@@ -435,10 +461,11 @@ static td_status run(td_isa isa, uint32_t forced, int mode, uint64_t *hash) {
     return status;
 }
 
-/* Lists every integer that the call wrote, and which columns a filtered row kept. */
+/* Lists every integer that the call wrote, and which columns or given tokens were kept. */
 static int64_t *outcome(size_t *count) {
-    const td_array *arrays[] = {&call.tokens, &call.top_ids, &call.support, &call.emitted};
-    const int64_t most = call.input.length + call.tokens.length + 9;
+    const td_array *arrays[] = {&call.tokens, &call.top_ids, &call.support, &call.emitted,
+                                &call.rank};
+    const int64_t most = call.input.length + call.tokens.length + 2 * call.scored.length + 9;
     int64_t *list = malloc((size_t)(row_count() * most) * sizeof *list);
     *count = 0;
     for (size_t a = 0; a < sizeof arrays / sizeof *arrays; a++) {
@@ -452,6 +479,14 @@ static int64_t *outcome(size_t *count) {
         const float x = td_load_float(item(&call.filtered, row, i), TD_FLOAT32);
         list[(*count)++] = isnan(x) ? -1 : x > -INFINITY;
     }
+    for (EACH_ITEM(call.scored)) {
+        if (!call.logprob.type)
+            break;
+        const float x = td_load_float(item(&call.logprob, row, i), TD_FLOAT32);
+        list[(*count)++] = isnan(x) ? -1 : x > -INFINITY;
+    }
+    for (EACH_ITEM(call.gradient)) /* an item that was not written is NaN too */
+        REQUIRE(extreme || !isnan(td_load_float(item(&call.gradient, row, i), call.gradient.type)));
     return list;
 }
 

@@ -46,6 +46,7 @@ REAL_EDITS += ["dry_multiplier", "dry_base"]
 WHOLE_EDITS = ["history_length", "penalty_window", "prompt_length", "no_repeat_ngram_size"]
 WHOLE_EDITS += ["dry_allowed_length", "dry_window", "history_start", "ngram_window", "min_tokens"]
 FUNCTIONS = ["sample", "sample_logits", "filter_probs", "filter_logits", "verify"]
+FUNCTIONS += ["score", "_score", "_score_gradient"]
 
 
 GUARD, GUARD_BYTES = 0xA5, 512
@@ -82,6 +83,7 @@ class Call:
         if random.random() < self.spoiling:
             self.arguments[random.choice(["stream", "n", "out", "history", "other"])] = self.junk()
         self.written = ["out", "step"] if "advance" in self.arguments else ["out"]
+        self.written += ["memo"] if self.function == "_score" else ["gradient"]
         self.guarded = []
         for name in self.written:
             self.guard(name)
@@ -155,6 +157,8 @@ class Call:
                 given["draft_probs"] = self.reals(*outer, lead[-1] - 1, width)
             options["logprobs"] = lambda: random.choice([0, 2, 300])
             options["logprobs_of"] = lambda: random.choice(["raw", "unfiltered"])
+        elif "score" in name:
+            self.fit_score(given, options, listed)
         elif name.startswith("sample"):
             options |= {"n": lambda: random.choice([3, 3, 90, 1025]), "replace": lambda: False}
             options |= {"force_drawn": lambda: True, "logprobs_of": lambda: "raw"}
@@ -170,12 +174,31 @@ class Call:
             given["prompt_length"] = self.integers(*self.per_row())
         if "n" in given and random.random() < 0.9:
             given = {key: x for key, x in given.items() if key not in ("out", "force_drawn")}
-        if not name.startswith("filter") and random.random() < 0.2:
+        if name in ("sample", "sample_logits", "verify") and random.random() < 0.2:
             given |= {"advance": True, "step": self.integers(*outer)}
         elif random.random() < 0.15:
             size = random.choice([None, vocab, vocab + 70, 1])
             given["seed"] = tokendraw.TorchRNG(1, random.choice(["cpu", "cuda"]), 1, 256, size)
         return given
+
+    def fit_score(self, given, options, listed):
+        random, outer = self.random, self.outer
+        shape = (*outer, *random.choice([(), (), (), (0,), (1,), (3,), (70,)]))
+        given["tokens"] = np.asarray(self.integers(*shape) - random.choice([0, 1, 3]))
+        given["seed"] = options.pop("seed")()
+        if random.random() < 0.9:
+            del options["skip"]
+        if listed != outer and random.random() < 0.9:
+            given["history_length"] = self.integers(*self.per_row())
+        options["logprobs_of"] = lambda: random.choice(["raw", "unfiltered"])
+        options["keep_given"] = lambda: shape == outer or random.random() < 0.2
+        options["ranks"] = lambda: True
+        if self.function != "score" and random.random() < 0.7:
+            given["memo"] = self.reals(*outer, 3).astype(np.float32)
+        if self.function == "_score_gradient":
+            given["gradient"] = self.reals(*outer, self.vocab)
+            given["logprob_grad"] = random.choice([self.reals(*shape)] * 3 + [None])
+            given["entropy_grad"] = random.choice([self.reals(*outer), None])
 
     def disguise(self, value):
         random = self.random
@@ -215,7 +238,8 @@ class Call:
         before = [x.tobytes() for x in read if x.size]
         try:
             mode = self.random.choice(["default", *MODES])
-            calling_in(mode, getattr(tokendraw, self.function))(**self.arguments)
+            module = tokendraw._native if self.function.startswith("_") else tokendraw
+            calling_in(mode, getattr(module, self.function))(**self.arguments)
             outcome = "returned"
         except (TypeError, ValueError) as error:
             # The last is NumPy's, for an empty result in a shape that it cannot hold.

@@ -33,6 +33,10 @@ def make_calls(put):
     protocol = ("__dlpack__", "__dlpack_device__")
     other = types.SimpleNamespace(**{name: getattr(rows, name) for name in protocol})
     sample, logits, verify = tokendraw.sample, tokendraw.sample_logits, tokendraw.verify
+    score, backward = tokendraw.score, tokendraw._native._score_gradient
+    given, memo = put(np.ones((2, 3), int)), put(np.zeros((2, 3, 3), np.float32))
+    upstream, gradient = put(np.ones((2, 3), np.float32)), put(host * 0)
+    grads = {"gradient": gradient, "logprob_grad": upstream, "entropy_grad": upstream}
     calls = [
         (lambda: sample(rows, 50, 0.9), ()),
         (lambda: sample(other, top_k, logprobs=2), ()),
@@ -52,6 +56,15 @@ def make_calls(put):
         (lambda: logits(rows[:, 0], history=listed, banned_sequences=[phrases, None]), ()),
         (lambda: sample(rows, n=4, replace=False, skip=[[True], [None]], seed=twister), ()),
         (lambda: verify(drafts, rows, draft_probs[..., :9], skip=skip, logprobs=2), ()),
+        (lambda: score(rows, given, top_k=top_k, keep_given=True), ()),
+        (lambda: score(rows[:, 0], phrases, ranks=True, history=listed, history_length=2), ()),
+        (lambda: tokendraw._native._score(rows, given, memo=memo), ()),
+        (lambda: backward(rows, given, memo=memo, check=False, **grads), ()),
+        (lambda: backward(bad, given, top_p=0.9, bias=biases, check=False, **grads), ()),
+        (lambda: score(bad, given, ranks=True, check=True), ValueError),
+        (lambda: score(rows, drafts), ValueError),
+        (lambda: score(rows, given, history=history, presence_penalty=1), ValueError),
+        (lambda: backward(rows, given, gradient=memo, logprob_grad=upstream), ValueError),
         (lambda: verify(drafts, bad, stop_tokens=listed, logprobs=2, check=True), ValueError),
         (lambda: logits(rows, banned_sequences=phrases, **minimum), ValueError),
         (lambda: logits(rows, banned=listed, skip=top_k), TypeError),
@@ -66,7 +79,7 @@ def make_calls(put):
         (lambda: sample(rows, unknown=history), TypeError),
     ]
     watched = [host, rows, bad, draft_probs, drafts, history, steps, out, top_k, listed, biases]
-    watched += [skip, phrases, *phrases]
+    watched += [skip, phrases, *phrases, given, memo, upstream, gradient, tokendraw.Score]
     return calls, [*watched, twister, philox, other, rng, tokendraw.Draw, tokendraw.Verified]
 
 

@@ -22,6 +22,7 @@ import tokendraw
 from backends import BACKENDS, REFERENCE, Backend, machine
 from compare import TOLERANCE, within
 from float_modes import MODES
+from gradients import assert_gradient, score_gradient
 
 from .batches import VOCABS, make_batch, outline, pick
 from .guards import guarded
@@ -29,6 +30,7 @@ from .guards import guarded
 CPU = Backend("cpu", "cpu")
 DECADES = range(4, 10)
 MOST_FILTERED = 2**20  # values in a batch whose filtered rows are compared too
+MOST_DIFFERENTIATED = 2**23
 
 
 def rivals():
@@ -40,8 +42,9 @@ def rivals():
 
 
 def fields(result):
-    if isinstance(result, tokendraw.Draw):
-        return {field.name: getattr(result, field.name) for field in dataclasses.fields(result)}
+    if isinstance(result, (tokendraw.Draw, tokendraw.Score)):
+        named = {field.name: getattr(result, field.name) for field in dataclasses.fields(result)}
+        return {name: values for name, values in named.items() if values is not None}
     if isinstance(result, tokendraw.Verified):
         return result._asdict()
     return {"tokens" if result.dtype.kind == "i" else "filtered": result}
@@ -60,6 +63,19 @@ def differences(got, want):
             )
         for index in map(tuple, np.argwhere(~same).tolist()):
             yield name, index, found[index], expected[index]
+
+
+def check_gradient(rng, scoring, backend):
+    """Differentiates the whole batch, and compares two of its rows with float64."""
+    rows, shape = scoring.first, scoring.settings["tokens"].shape
+    upstream = {"logprob_grad": rng.normal(size=shape), "entropy_grad": rng.normal(size=len(rows))}
+    batch = dataclasses.replace(scoring, settings=scoring.settings | upstream)
+    options = {"gradient": np.full_like(rows, np.nan), "with_memo": rng.random() < 0.7}
+    with backend.forced():
+        got = backend.score_gradient(rows, **options, **batch.settings)
+    for row in rng.permutation(len(rows))[:2].tolist():
+        one = batch.only(row)
+        assert_gradient(got[row : row + 1], score_gradient(one.first, **one.settings))
 
 
 def check_batch(seed, backends, number):
@@ -83,6 +99,8 @@ def check_batch(seed, backends, number):
         want = fields(batch.run(CPU))
         filtering = batch.as_filter() if size * vocab <= MOST_FILTERED else None
         want_filtered = filtering and fields(filtering.run(CPU))
+        scoring = batch.as_score(rng, want["tokens"])
+        want_scored = scoring and fields(scoring.run(CPU))
         counts["tokens"] = int(np.count_nonzero(want["tokens"] >= 0))
         counts.update({d: int(np.count_nonzero(batch.margins < 10.0**-d)) for d in DECADES})
         for backend in backends[:1] + backends[1:][number % max(len(backends) - 1, 1) :][:1]:
@@ -90,11 +108,18 @@ def check_batch(seed, backends, number):
             compare(rival, batch.run(rival), want)
             if filtering:
                 compare(rival, filtering.run(rival), want_filtered)
+            if scoring:
+                compare(rival, scoring.run(rival), want_scored)
+            if scoring and size * vocab <= MOST_DIFFERENTIATED:
+                check_gradient(rng, scoring, rival)
             counts[backend.name] += size
         if batch.torch_seed is None:
             for row in rng.permutation(len(batch.first))[: 1 if vocab > 5000 else 4].tolist():
                 own = {name: values[row : row + 1] for name, values in want.items()}
                 compare(REFERENCE, batch.only(row).run(REFERENCE), own, row)
+                if scoring:
+                    own = {name: values[row : row + 1] for name, values in want_scored.items()}
+                    compare(REFERENCE, scoring.only(row).run(REFERENCE), own, row)
                 counts[REFERENCE.name] += size // len(batch.first)
     except Exception:
         counts["errors"] += 1

@@ -12,7 +12,7 @@ import pytest
 import float_modes
 import tokendraw
 from tokendraw import reference
-from tokendraw._results import Draw, Verified
+from tokendraw._results import Draw, Score, Verified
 
 
 def lacks_gpu(reason):
@@ -77,9 +77,9 @@ class Backend:
         return operand
 
     def get(self, result):
-        if self.device != "cuda":
+        if self.device != "cuda" or result is None:
             return result
-        if isinstance(result, Draw):
+        if isinstance(result, (Draw, Score)):
             names = [field.name for field in dataclasses.fields(result)]
             return type(result)(**{name: self.get(getattr(result, name)) for name in names})
         if isinstance(result, Verified):
@@ -98,6 +98,27 @@ class Backend:
     def verify(self, drafts, target_logits, draft_probs=None, **settings):
         operands = {"target_logits": target_logits, "draft_probs": draft_probs}
         return self.call("verify", np.asarray(drafts), **operands, **settings)
+
+    def score(self, logits, tokens, **settings):
+        return self.call("score", logits, tokens=tokens, **settings)
+
+    def score_gradient(self, logits, tokens, gradient, *, with_memo=False, **settings):
+        """What is written to an array like `gradient`. A memo comes from a call before it."""
+        on_host = settings.pop("on_host", ())
+        given = {"logits": logits, "tokens": tokens, "check": False, **settings}
+        given = {key: x if key in on_host else self.put(x) for key, x in given.items()}
+        operands = given.pop("logits"), given.pop("tokens")
+        upstream = {key: given.pop(key, None) for key in ("logprob_grad", "entropy_grad")}
+        forward, backward = (
+            float_modes.calling_in(self.float_mode, function)
+            for function in (tokendraw._native._score, tokendraw._native._score_gradient)
+        )
+        if with_memo:
+            given["memo"] = self.put(np.full((*logits.shape[:-1], 3), np.nan, np.float32))
+            forward(*operands, **given)
+        written = self.put(gradient)
+        assert backward(*operands, gradient=written, **upstream, **given) is None
+        return carrier().download(written, gradient.dtype) if self.device == "cuda" else written
 
     sample = functools.partialmethod(call, "sample")
     sample_logits = functools.partialmethod(call, "sample_logits")

@@ -19,11 +19,14 @@ def upload(array):
     return cupy.ndarray(array.shape, array.dtype, memory + (skew - low), array.strides)
 
 
-def download(result):
+def download(result, dtype=None):
     """Waits for the device, and copies anything that has `__cuda_array_interface__`."""
     runtime.deviceSynchronize()
     interface = result.__cuda_array_interface__
-    shape, dtype = tuple(interface["shape"]), np.dtype(interface["typestr"])
+    shape, dtype = (
+        tuple(interface["shape"]),
+        np.dtype(interface["typestr"] if dtype is None else dtype),
+    )
     strides = interface.get("strides") or np.empty(shape, dtype).strides
     low, high = extent(shape, strides, dtype.itemsize)
     if low == high:

@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 
-from tokendraw._results import Draw, Verified
+from tokendraw._results import Draw, Score, Verified
 
 TOLERANCE = 1e-5
 SMALLEST_NORMAL = 2.0**-126
@@ -62,6 +62,17 @@ def assert_same_verdict(got, want):
     else:
         assert_same_draw(got, want)
     assert_equal(got.count, want.count, "count")
+
+
+def assert_same_score(got, want):
+    assert type(got) is Score
+    assert_equal(got.support, want.support, "support")
+    assert_close(got.logprob, want.logprob, "logprob")
+    assert_close(got.entropy, want.entropy, "entropy")
+    if want.rank is None:
+        assert got.rank is None
+    else:
+        assert_equal(got.rank, want.rank, "rank")
 
 
 def bits(result):

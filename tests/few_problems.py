@@ -9,13 +9,14 @@ import sys
 from backends import BACKENDS
 from float_modes import MODES
 from random_problems import MAKERS
+from score_problems import SCORE_MAKERS
 
 LENGTHS = (65, 2049, 5000)
 SEEDS = range(6)  # enough to meet every filter and edit
 
 if __name__ == "__main__":
     by_name = {backend.name: backend for backend in BACKENDS}
-    cases = list(itertools.product(MAKERS, LENGTHS, SEEDS))
+    cases = list(itertools.product(MAKERS + SCORE_MAKERS, LENGTHS, SEEDS))
     for (make, length, seed), mode in zip(cases, itertools.cycle(["default", *MODES])):
         problem = make(length, seed)
         for name in sys.argv[1:]:

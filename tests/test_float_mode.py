@@ -9,6 +9,7 @@ from compare import assert_equal, bits
 from float_modes import MODES, calling_in
 from processes import run_python
 from random_problems import MAKERS
+from score_problems import SCORE_MAKERS
 from tokendraw import flashinfer
 
 TINY = np.float32([1, 3, 2]) * np.float32(2.0**-149)
@@ -60,7 +61,7 @@ def test_a_bad_row_is_an_error_and_no_trap(backend, mode):
 
 
 @in_each_mode
-@pytest.mark.parametrize("make", MAKERS)
+@pytest.mark.parametrize("make", MAKERS + SCORE_MAKERS)
 def test_random_problems(backend, mode, make):
     make(65, MODES.index(mode)).check(backend.in_mode(mode))
 

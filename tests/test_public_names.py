@@ -30,6 +30,10 @@ REFERENCE = {
     "filter_probs": f"probs top_k=0 top_p=1.0 * seed=None {SHARED}",
     "filter_logits": f"logits * top_k=0 top_p=1.0 seed=None {EDIT} {SHARED}",
 }
+SCORE = (
+    "logits tokens * logprobs_of='kept' keep_given=False ranks=False top_k=0 top_p=1.0 seed=None "
+    f"{EDIT} {SHARED.removesuffix(' skip=False')}"
+)
 VERIFY = "draft_tokens target_logits draft_probs=None * seed=None step=0 advance=False **settings"
 
 ORDERED = "top_k top_p indices=None filter_apply_order='top_k_first'"
@@ -41,16 +45,18 @@ PUBLIC = {
     "tokendraw": {
         **{name: f"{text} out=None stream=None" for name, text in REFERENCE.items()},
         "verify": VERIFY,
+        "score": f"{SCORE} stream=None",
         "info": "",
         "Sampler": "seed=None step=0 **settings",
         "Completions": "prompts max_tokens * attention_mask=None pad_token=0 stop_sequences=None "
         "ignore_prompt=False seed=None **settings",
         "TorchRNG": "seed device='cpu' sm_count=None threads_per_sm=None vocab_size=None",
-        **dict.fromkeys(["Draw", "Verified", "BadRowWarning", "SeedReuseWarning"]),
+        **dict.fromkeys(["Draw", "Score", "Verified", "BadRowWarning", "SeedReuseWarning"]),
     },
     "tokendraw.reference": {
         **REFERENCE,
         "verify": VERIFY,
+        "score": SCORE,
         "arrival_times": "tokens seed step=0 lane=0 draw=0",
     },
     "tokendraw.torch": {

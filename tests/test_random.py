@@ -15,6 +15,7 @@ from random_problems import (
     verify_lists_problem,
     verify_problem,
 )
+from score_problems import plain_score_problem, score_problem
 
 ROUNDS = int(os.environ.get("TOKENDRAW_TEST_ROUNDS", "1"))
 PROBLEMS_IN_A_TEST = 10
@@ -60,4 +61,16 @@ def test_random_lists(length, part, native):
 @in_parts(FEWER_TESTS)
 def test_random_speculation_with_lists(length, part, native):
     for problem in problems(verify_lists_problem, length, part):
+        problem.check(native)
+
+
+@in_parts(FEWER_TESTS)
+def test_random_scores(length, part, native):
+    for problem in problems(score_problem, length, part):
+        problem.check(native)
+
+
+@in_parts(dict.fromkeys(FEWER_TESTS, 1))
+def test_random_plain_scores(length, part, native):
+    for problem in problems(plain_score_problem, length, part):
         problem.check(native)

@@ -27,10 +27,10 @@ def assert_fits(tokens, chances):
     assert abs(deviation) < DEVIATIONS
 
 
-def test_only_six_names_are_public():
+def test_only_seven_names_are_public():
     public = sorted(name for name in vars(reference) if not name.startswith("_"))
     assert public == reference.__all__
-    functions = ["filter_logits", "filter_probs", "sample", "sample_logits", "verify"]
+    functions = ["filter_logits", "filter_probs", "sample", "sample_logits", "score", "verify"]
     assert public == ["arrival_times", *functions]
 
 

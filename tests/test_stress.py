@@ -61,6 +61,14 @@ def test_soak_notices_a_write_past_a_result():
     assert "wrote outside a result" in run("soak", "--rows 1500 --workers 1", fault)
 
 
+def test_soak_notices_a_wrong_gradient():
+    fault = (
+        "real = tokendraw._native._score_gradient; tokendraw._native._score_gradient = "
+        "lambda *operands, entropy_grad, **settings: real(*operands, **settings)"
+    )
+    assert "gradient differs" in run("soak", "--rows 1500 --workers 1", fault)
+
+
 def test_binding_fuzzer():
     assert " 0 faults" in run("fuzz_binding", "--calls 1000")
 

@@ -7,20 +7,25 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from compare import assert_close
 from tokendraw import reference
 from tokendraw.reference import _rules
 
 VECTORS = json.loads((Path(__file__).parent / "data" / "vectors.json").read_text())
 
 
+def read_row(row, logits):
+    if not isinstance(row, dict):
+        return row
+    i = np.arange(row["vocab"], dtype=np.int64)
+    h = (i * 2654435761 + row["salt"] * 40503) % 1000003 % row["levels"]
+    return 6 - np.sqrt(h) / 2 if logits else 1 / (1 + h)
+
+
 @functools.lru_cache(maxsize=1)
 def read_case(number):
     case = VECTORS["cases"][number]
-    row, settings = case["row"], dict(case["settings"])
-    if isinstance(row, dict):
-        i = np.arange(row["vocab"], dtype=np.int64)
-        h = (i * 2654435761 + row["salt"] * 40503) % 1000003 % row["levels"]
-        row = 6 - np.sqrt(h) / 2 if case["input"] == "logits" else 1 / (1 + h)
+    row, settings = read_row(case["row"], case["input"] == "logits"), dict(case["settings"])
     if "bias" in settings:
         settings["bias"] = {int(token): value for token, value in settings["bias"].items()}
     return case, np.array([row, row], np.float32), settings
@@ -54,6 +59,16 @@ def test_speculation(number, backend):
     for step, tokens in zip(VECTORS["steps"], case["tokens"], strict=True):
         settings = {"seed": case["seed"], "step": step, "check": False, **case["settings"]}
         assert backend.verify(drafts, target, probs, **settings).tokens.tolist() == tokens
+
+
+@pytest.mark.parametrize("number", range(len(VECTORS["scores"])))
+def test_score(number, backend):
+    case = VECTORS["scores"][number]
+    row = np.float32(read_row(case["row"], logits=True))
+    got = backend.score(row, case["tokens"], ranks=True, **case["settings"])
+    assert (got.rank.tolist(), int(got.support)) == (case["rank"], case["support"])
+    assert_close(got.logprob, [-np.inf if x is None else x for x in case["logprob"]], "logprob")
+    assert_close(got.entropy, case["entropy"], "entropy")
 
 
 @pytest.mark.parametrize("vector", VECTORS["philox"])
