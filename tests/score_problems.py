@@ -121,11 +121,9 @@ class ScoreProblem(Problem):
         blank = lay_out(np.full(self.rows.shape, np.nan, dtype), self.gradient_layout)
         settings = {"on_host": self.on_host, "with_memo": with_memo, **self.settings}
         written = backend.score_gradient(self.rows, self.tokens, blank, **self.upstream, **settings)
-        if written is blank:
-            gaps = blank.base.copy()
-            start = blank.ctypes.data - blank.base.ctypes.data
-            np.ndarray(blank.shape, f"i{blank.itemsize}", gaps, start, blank.strides)[...] = -1
-            assert np.all(gaps == 0xFF), "bytes between the gradient's items were written"
+        gaps, start = written.base.copy(), written.ctypes.data - written.base.ctypes.data
+        np.ndarray(written.shape, f"i{written.itemsize}", gaps, start, written.strides)[...] = -1
+        assert np.all(gaps == 0xFF), "bytes between the gradient's items were written"
         return written
 
     @functools.cached_property

@@ -10,6 +10,7 @@ import pytest
 import tokendraw
 from backends import REFERENCE
 from compare import assert_close, assert_equal, assert_same_draw
+from gradients import assert_gradient, score_gradient
 from processes import run_python
 from rows import make_rows, pack_bits
 
@@ -189,3 +190,27 @@ def test_first_launch_of_a_process_may_be_captured(torch):
     """
     expected = REFERENCE.sample_logits(LOGITS, seed=1, step=3, **FILTERS).tolist()
     assert json.loads(run_python(script).stdout) == [expected] * 2
+
+
+@pytest.mark.parametrize("filters", [{}, {"top_p": 0.9}], ids=["plain", "p"])
+def test_a_score_and_its_gradient_need_no_seed(filters, torch, cuda):
+    upstream = {"logprob_grad": np.float32([1, -2, 3]), "entropy_grad": np.float32([0.5, 0, 1])}
+    pulls = dict(zip(upstream, on_gpu(torch, *upstream.values()), strict=True))
+    logits, tokens, gradient = on_gpu(torch, LOGITS, np.zeros(3, int), LOGITS)
+    settings = {"temperature": 0.8, "check": False, **filters}
+    memo = torch.empty(3, 3, device="cuda")
+    with captured(torch) as graph:
+        score = tokendraw._native._score(logits, tokens, memo=memo, **settings)
+        tokendraw._native._score_gradient(
+            logits, tokens, gradient=gradient, memo=memo, **pulls, **settings
+        )
+    for i in range(3):
+        rows = np.roll(LOGITS, i + 1, axis=1)
+        given = np.where(np.arange(3) == i, -100, rows.argmax(axis=1))
+        logits.copy_(torch.tensor(rows))
+        tokens.copy_(torch.tensor(given))
+        graph.replay()
+        want = REFERENCE.score(rows, given, **settings)
+        assert_close(score.logprob.cpu().numpy(), want.logprob, "logprob")
+        assert_close(score.entropy.cpu().numpy(), want.entropy, "entropy")
+        assert_gradient(gradient.cpu().numpy(), score_gradient(rows, given, **upstream, **settings))
