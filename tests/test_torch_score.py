@@ -211,7 +211,7 @@ def test_a_bad_row_is_reported_by_the_forward_pass_alone(device):
 def test_no_gradient_is_no_error(device):
     logits, tokens = make_inputs(device)
     settings = {"temperature": torch.tensor(0.5, device=device, requires_grad=True)}
-    expected = ops.score(logits.detach(), tokens, temperature=0.5)
+    expected = ops.score(logits.detach(), tokens, temperature=settings["temperature"].detach())
     assert not expected.logprob.requires_grad
     for mode in torch.no_grad, torch.inference_mode:
         with mode(), warnings.catch_warnings():
@@ -291,7 +291,7 @@ def trainer_loss(logits, tokens, temperature=0.5):
     lengths = torch.arange(1, tokens.shape[1], device=tokens.device)[None]
     edits = {"history": tokens[:, None], "history_length": lengths, "repetition_penalty": 1.2}
     settings = {"temperature": temperature, "top_p": 0.9, "keep_given": True, **edits}
-    score = ops.score((2 * logits)[:, :-1], tokens[:, 1:], **settings)
+    score = ops.score((logits / 2)[:, :-1], tokens[:, 1:], **settings)
     return score.logprob + score.entropy
 
 
@@ -384,7 +384,7 @@ def test_the_backward_pass_follows_the_stream(torch):
 @pytest.mark.gpu
 @pytest.mark.parametrize("settings", [{"temperature": 0.8}, {"top_p": 0.95}], ids=str)
 def test_memory_beyond_the_gradient(torch, settings):
-    logits = torch.empty(4, 257, 128_256, dtype=torch.bfloat16, device="cuda")
+    logits = torch.empty(4, 1025, 128_256, dtype=torch.bfloat16, device="cuda")
     logits.normal_(0, 3, generator=torch.Generator("cuda").manual_seed(0))
     x = logits.requires_grad_()[:, :-1]
     tokens, allowed = x.argmax(-1), x.nbytes // 100

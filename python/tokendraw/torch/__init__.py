@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from .._results import Score
+from .. import _results
 from . import _call, _score
 
 __all__ = ["filter_logits", "filter_probs", "sample", "sample_logits", "score"]
@@ -37,7 +37,7 @@ def filter_logits(logits: torch.Tensor, **settings: Any) -> Any:
     return _call.call("filter_logits", logits, settings)
 
 
-def score(logits: torch.Tensor, tokens: Any, **settings: Any) -> Score:
+def score(logits: torch.Tensor, tokens: Any, **settings: Any) -> _results.Score:
     """`tokendraw.score` as a custom op, whose `logprob` and `entropy` have a gradient.
 
     The gradient reaches the logits through the edits, with the kept set held fixed. It has their

@@ -13,10 +13,16 @@ from .. import _convert
 from .._results import Score
 from . import _call, _packing, _score_autograd
 
+# The binding takes these from the ops alone.
+RESERVED = ("memo", "gradient", "logprob_grad", "entropy_grad")
+
 
 def call(logits: torch.Tensor, tokens: Any, given: dict[str, Any]) -> Score:
     settings = _call.settings_of("score", logits, given)
     _score_autograd.refuse_transforms()
+    for name in RESERVED:
+        if name in settings:
+            raise TypeError(f"score() got an unexpected keyword argument '{name}'")
     if "seed" in settings:
         settings["seed"] = _call.signed(_fixed(settings["seed"]))
     settings["tokens"] = tokens

@@ -27,9 +27,8 @@ class ScoreFunction(torch.autograd.Function):  # type: ignore[misc]
         ctx.layout, tensors, ctx.integers, ctx.reals = packed
         with torch._C._AutoDispatchBelowAutograd():
             results = op(logits, *packed)
-        memo = results[3]
+        _, _, _, memo, *_ = results
         ctx.save_for_backward(logits, memo, *tensors)
-        ctx.mark_non_differentiable(memo)
         ctx.set_materialize_grads(False)
         return tuple(results)
 

@@ -19,7 +19,7 @@ UPSTREAM = "Tensor? logprob_grad, Tensor? entropy_grad"
 def _score(logits: torch.Tensor, *packed: Any) -> list[torch.Tensor]:
     settings = _packing.unpack(*packed)
     memo = _empty_memo(logits)
-    score = _native._score(logits, settings.pop("tokens"), memo=memo, **settings)
+    score = _native._score(logits, memo=memo.view(torch.float32), **settings)
     results = [score.logprob, score.entropy, score.support, memo]
     return results if score.rank is None else [*results, score.rank]
 
@@ -39,7 +39,8 @@ def _empty_score(logits: torch.Tensor, *packed: Any) -> list[torch.Tensor]:
 
 
 def _empty_memo(logits: torch.Tensor) -> torch.Tensor:
-    return logits.new_empty((*logits.shape[:-1], 3), dtype=torch.float32)
+    """torch sees only its bits, or its checks would take the NaN of a padding row for a fault."""
+    return logits.new_empty((*logits.shape[:-1], 3), dtype=torch.int32)
 
 
 def _shape(tokens: Any) -> tuple[int, ...]:
@@ -61,11 +62,10 @@ def _gradient(
     gradient = _empty_gradient(logits)
     _native._score_gradient(
         logits,
-        settings.pop("tokens"),
         gradient=gradient,
         logprob_grad=logprob_grad,
         entropy_grad=entropy_grad,
-        memo=memo,
+        memo=memo.view(torch.float32),
         **settings,
     )
     return gradient
