@@ -8,6 +8,9 @@
 #include "score/backward.cuh"
 #include "score/forward.cuh"
 #include "score/items.cuh"
+#include "team/floor.cuh"
+#include "team/lists.cuh"
+#include "team/read.cuh"
 #include "team/team.cuh"
 
 #include "core/output/score.h"
