@@ -73,6 +73,12 @@ def method(
         from . import loop  # needs torch and transformers
 
         return partial(loop.measure, section.device, builds, with_peers)
+    wanted = section.peers if with_peers else ()
+    if section.method == "score":
+        from .scoring import ScoreBench  # needs torch
+
+        scorers = peers.find(wanted, run.machine, peers.SCORERS)
+        return ScoreBench(section.device, builds, checks, scorers).measure
     if section.method == "threads":
         return partial(threads.measure, builds)
     arrays = arrays_on(section.device)
@@ -83,7 +89,7 @@ def method(
         clock = clocks.WallClock(arrays.xp.cuda.synchronize)
     else:
         clock = clocks.AddedClock() if section.method == "added" else clocks.GraphClock()
-    found = peers.find(section.peers if with_peers else (), run.machine)
+    found = peers.find(wanted, run.machine)
     return Bench(arrays, clock, builds, checks, found).measure
 
 

@@ -49,10 +49,10 @@ class Build:
             self.modules = exchange(usual)
 
     @contextmanager
-    def active(self, clusters: bool = True) -> Iterator[Any]:
+    def active(self, clusters: bool = True, threads: int | None = None) -> Iterator[Any]:
         """The package, for calls made within the block."""
         with self.registered():
-            self.package._native._force(clusters=clusters)
+            self.package._native._force(clusters=clusters, threads=threads)
             try:
                 yield self.package
             finally:

@@ -2,14 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
 
 from . import card
 from .cases import MICROSECONDS
-from .results import OTHER, OURS, Result
-from .tables import line, number
+from .results import OTHER, OURS, QUEUING, YARDSTICKS, Result
+from .tables import MARKS, line, number, verdicts, wording
 
 WORST_LISTED = 20  # of a whole grid, those beyond the 90th percentile
 
@@ -97,4 +98,40 @@ def grid(results: list[Result], device: str, targets: bool) -> Iterator[str]:
         yield line([short(cost(x)), short(x.time(OURS)), x.job, *shape])
 
 
-LAYOUTS = {"calls": calls, "sweep": sweep, "grid": grid}
+def share(result: Result, name: str) -> str:
+    return f"{number(100 * result.memory[name])}%" if name in result.memory else ""
+
+
+def beside_ours(name: str, result: Result) -> str:
+    ours, theirs = result.time(OURS), result.microseconds.get(name)
+    if not (ours and theirs):
+        return "failed" if name in result.failures else short(theirs)
+    notes = filter(None, [f"{number(theirs / ours)}x", share(result, name)])
+    return f"{short(theirs)} ({', '.join(notes)})"
+
+
+def marks(result: Result) -> str:
+    return ", ".join(f"{MARKS[met]} {wording(target)}" for target, met in verdicts(result))
+
+
+def scores(results: list[Result], device: str, targets: bool) -> Iterator[str]:
+    """A line for each case, and a column for each route of each peer."""
+    names = dict.fromkeys(name for x in results for name in (*x.microseconds, *x.failures))
+    columns: dict[str, Callable[[Result], str]] = {
+        OURS: lambda result: short(result.time(OURS)),
+        QUEUING: lambda result: short(result.time(QUEUING)),
+        "read": lambda result: short(result.time("read")),
+        "over read": lambda result: number(result.ratio("read")),
+        "memory": lambda result: share(result, OURS),
+        "over other build": lambda result: number(result.ratio(OTHER)),
+        **{name: partial(beside_ours, name) for name in names if name not in YARDSTICKS},
+        "targets": lambda result: marks(result) * targets,
+    }
+    shown = [name for name, cell in columns.items() if {*map(cell, results)} - {"", "-"}]
+    yield line(["call", *shown])
+    yield line(["---"] * (1 + len(shown)))
+    for result in results:
+        yield line([result.job, *(columns[name](result) for name in shown)])
+
+
+LAYOUTS = {"calls": calls, "scores": scores, "sweep": sweep, "grid": grid}

@@ -8,6 +8,7 @@ from typing import Any
 from . import recorded
 
 MICROSECONDS = "microseconds"
+MEMORY = "memory"  # beyond the results, as a share of the input
 PENALTY_SETTINGS = {"repetition_penalty": 1.1, "frequency_penalty": 0.1, "presence_penalty": 0.2}
 RECORDED_VOCABS = {"recorded": recorded.VOCAB, "distilgpt2": recorded.GPT2_VOCAB}
 
@@ -16,7 +17,7 @@ RECORDED_VOCABS = {"recorded": recorded.VOCAB, "distilgpt2": recorded.GPT2_VOCAB
 class Target:
     """tokendraw takes at most `limit` times as long as `against`."""
 
-    against: str  # a contender's family, "best peer", "baseline" or MICROSECONDS
+    against: str  # a contender's family, "best peer", "baseline", MICROSECONDS or MEMORY
     limit: float
 
 
@@ -55,6 +56,11 @@ class Case:
     clusters: bool = True
     axis: str = ""  # what a sweep changes
     point: str = ""  # and to which value
+
+    # For `score`.
+    entropy: bool = True  # the loss uses it, beside the logprob
+    backward: bool = False
+    sliced: bool = False  # the logits are `[:, :-1]` of a longer array
 
     @property
     def width(self) -> int:

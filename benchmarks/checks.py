@@ -13,6 +13,7 @@ from .arrays import Array
 from .results import Result
 
 TOLERANCE = 1e-5  # the contract's bound on reported numbers
+ROUNDED = 2**-7  # relative, for a gradient, which may be bfloat16
 
 Fields = dict[str, Array]
 Expected = Callable[[], Fields]  # gives one row's right result, and can be pickled
@@ -35,7 +36,8 @@ def difference(got: Fields, expected: Fields) -> str | None:
         right, found = np.ravel(right), np.ravel(got[name])
         found = found[: len(right)]
         tolerance = TOLERANCE if right.dtype.kind == "f" else 0
-        wrong = np.flatnonzero(~np.isclose(found, right, rtol=tolerance, atol=tolerance))
+        relative = ROUNDED if name == "gradient" else tolerance
+        wrong = np.flatnonzero(~np.isclose(found, right, rtol=relative, atol=tolerance))
         if len(wrong):
             return f"{name}[{wrong[0]}] is {found[wrong[0]]}, not {right[wrong[0]]}"
     return None

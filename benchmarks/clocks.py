@@ -28,8 +28,8 @@ class WallClock:
 
     resolution = 0.0
 
-    def __init__(self, wait: Call = lambda: None) -> None:
-        self.wait = wait
+    def __init__(self, wait: Call = lambda: None, span: float = BURST) -> None:
+        self.wait, self.span = wait, span
 
     def burst(self, call: Call, count: int) -> float:
         self.wait()
@@ -43,7 +43,7 @@ class WallClock:
         return min(self.burst(call, 1) for _ in range(3))  # one alone may be interrupted
 
     def time(self, jobs: list[Job], calls: list[Call], once: float) -> float:
-        count = max(1, int(BURST / once))
+        count = max(1, int(self.span / once))
         repeats = REPEATS if once < SLOW else max(1, REPEATS // len(calls))
         return mean(median(self.burst(call, count) for _ in range(repeats)) for call in calls)
 

@@ -4,10 +4,11 @@ import json
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from .cases import MICROSECONDS, Case, Target
+from .cases import MEMORY, MICROSECONDS, Case, Target
 
 OURS, OTHER = "tokendraw", "other build"
-YARDSTICKS = (OURS, OTHER, "baseline", "argmax", "read", "baseline read", "chain alone")
+QUEUING = "queuing"  # the host's part of a GPU call of ours
+YARDSTICKS = (OURS, OTHER, QUEUING, "baseline", "argmax", "read", "baseline read", "chain alone")
 
 
 @dataclass
@@ -29,6 +30,7 @@ class Result:
     # A contender's name is its family, or "family: route".
     microseconds: dict[str, float] = field(default_factory=dict)
     failures: dict[str, str] = field(default_factory=dict)
+    memory: dict[str, float] = field(default_factory=dict)
 
     @classmethod
     def of(cls, section: str, case: Case) -> "Result":
@@ -40,6 +42,7 @@ class Result:
         first_line = str(error).strip().partition("\n")[0]
         self.failures[name] = f"{type(error).__name__}: {first_line}"
         self.microseconds.pop(name, None)
+        self.memory.pop(name, None)
 
     def fastest(self) -> dict[str, tuple[str, float]]:
         """The name and time of each family's fastest route, fastest family first."""
@@ -63,7 +66,7 @@ class Result:
         return ours / theirs if ours and theirs and min(ours, theirs) > 0 else None
 
     def meets(self, target: Target) -> bool | None:
-        ratio = self.ratio(target.against)
+        ratio = self.memory.get(OURS) if target.against == MEMORY else self.ratio(target.against)
         return None if ratio is None else ratio <= target.limit
 
 

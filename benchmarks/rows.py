@@ -32,6 +32,14 @@ def from_model(arrays: Arrays, noise: Array, block: int) -> Array:
     return arrays.put(recorded.logits()) + (0.01 if block else 0.0) * noise
 
 
+def widened(arrays: Arrays, noise: Array, block: int) -> Array:
+    """The recorded rows at any width. Further tokens take values from each row's lower half."""
+    real = arrays.put(recorded.logits())
+    picks = arrays.integers(0, recorded.VOCAB // 2, (noise.shape[1],), seed=block)
+    rows = arrays.xp.concatenate([real, arrays.sort(real)[:, picks]], 1)
+    return rows[:, : noise.shape[1]] + 0.01 * noise
+
+
 def from_gpt2(arrays: Arrays, noise: Array, block: int) -> Array:
     start = block % 2 * BLOCK
     return arrays.put(recorded.gpt2_logits()[start : start + BLOCK])
@@ -42,6 +50,7 @@ KINDS: dict[str, Kind] = {
     "broad": partial(zipf, 1.0),
     **{f"slope {slope}": partial(zipf, slope) for slope in (2.5, 1.3, 0)},
     "recorded": from_model,
+    "widened": widened,
     "distilgpt2": from_gpt2,
     "flat": lambda arrays, noise, block: arrays.xp.zeros_like(noise) + noise[:, :1],
     "nearly flat": lambda arrays, noise, block: 0.01 * noise,

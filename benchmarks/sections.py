@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
 
-from . import card, cases, steps
+from . import card, cases, score_cases, steps
 from .cases import Case
 
 ON_CPU = ("NumPy", "llama.cpp", "transformers")
@@ -31,6 +31,22 @@ STEPS = (
     "`sample_logits` with the same settings, on every row. Any other baseline is the call without "
     "its last keyword."
 )
+GPU_SCORE = (
+    "Microseconds for 8 sequences of 512 rows of 128,256 bfloat16 logits. Calls are queued back to "
+    "back, so one whose time is near that of *queuing* it is bound by the host. Memory is the peak "
+    "beyond the results and the gradient, as a share of the logits. A peer's cell has its time, "
+    "that over tokendraw's, and its memory."
+)
+LIGER = (
+    "Liger does less: it has no temperature or entropy, its gradient overwrites the logits, and "
+    "*unweighted* sums the loss with no weight for each token. Its target counts its faster route. "
+    "It waits for the device in each call, which is part of its time. Widened rows are the "
+    "recorded ones with a longer tail."
+)
+CPU_SCORE = (
+    "Microseconds for 128 rows of 128,256 bfloat16 logits. torch runs a float32 `log_softmax` and "
+    "`gather` on as many threads; its cell has its time, and that over tokendraw's."
+)
 LOOP = (
     "Tokens a second from SmolLM2-135M at temperature 0.8, top_k=50 and top_p=0.9, with the "
     "sampler called from Python."
@@ -40,7 +56,7 @@ LOOP = (
 @dataclass(frozen=True)
 class Section:
     device: str
-    method: str  # "calls", "graphs", "added", "threads" or "loop"
+    method: str  # "calls", "graphs", "added", "threads", "loop" or "score"
     title: str
     cases: tuple[Case, ...]
     across: tuple[str, ...]  # the keys of tables.facets that tell its columns apart
@@ -227,5 +243,31 @@ COMPLETIONS = {
     ),
 }
 
-SECTIONS = dict(sorted((CASE_BY_CASE | CARD | COMPLETIONS).items(), key=lambda x: x[1].device))
-GROUPS = {"completions": list(COMPLETIONS)}  # each stands for those of its sections that run here
+scores = partial(section, peers=("torch",), layout="scores")
+
+SCORE = {
+    "cpu-score": scores(
+        "cpu", "score", "Scoring given tokens", score_cases.on_cpu(), note=CPU_SCORE
+    ),
+    "gpu-score": scores(
+        "cuda",
+        "score",
+        "Scoring given tokens",
+        score_cases.on_gpu(),
+        peers=("torch", "torch.compile", "Liger"),
+        note=f"{GPU_SCORE} {LIGER}",
+    ),
+    "gpu-score-more": scores(
+        "cuda",
+        "score",
+        "Scoring with one thing changed",
+        score_cases.neighbours(),
+        note="Each is a neighbour of logprob and entropy at T=0.8, for 4,096 rows of 128,256.",
+    ),
+}
+
+SECTIONS = dict(
+    sorted((CASE_BY_CASE | CARD | COMPLETIONS | SCORE).items(), key=lambda x: x[1].device)
+)
+# Each stands for those of its sections that run here.
+GROUPS = {"completions": list(COMPLETIONS), "score": list(SCORE)}

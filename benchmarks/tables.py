@@ -5,12 +5,17 @@ from collections.abc import Iterable, Iterator
 from itertools import groupby
 from string import ascii_lowercase
 
-from .cases import MICROSECONDS, Case, Target
+from .cases import MEMORY, MICROSECONDS, Case, Target
 from .results import OTHER, Result
 from .sections import Section
 
 MARKS = {True: "✓", False: "✗", None: "?"}
-TIMED = {"calls": "called from Python", "graphs": "by graph replay", "added": "by graph replay"}
+TIMED = {
+    "calls": "called from Python",
+    "score": "called from Python",
+    "graphs": "by graph replay",
+    "added": "by graph replay",
+}
 UNSAID = {f"vocab {Case.vocab:,}", "batch 1"}
 LOOP_COLUMNS = {
     "tokendraw": "tokendraw",
@@ -48,6 +53,8 @@ def label(words: Iterable[str]) -> str:
 def wording(target: Target) -> str:
     if target.against == MICROSECONDS:
         return f"{target.limit:g} µs"
+    if target.against == MEMORY:
+        return f"{target.limit:.0%} more memory"
     if target.limit == 1:
         return f"as fast as {target.against}"
     if target.limit < 1:

@@ -13,11 +13,22 @@ import tokendraw
 
 sys.path.append(str(Path(__file__).parents[1]))
 
-from benchmarks import card, card_tables, comparison, output_layer, recorded, report, steps
+from benchmarks import (
+    card,
+    card_tables,
+    comparison,
+    output_layer,
+    peers,
+    recorded,
+    report,
+    score_cases,
+    score_jobs,
+    steps,
+)
 from benchmarks.__main__ import main
 from benchmarks.arrays import arrays_on
 from benchmarks.builds import Build
-from benchmarks.checks import Checks
+from benchmarks.checks import Checks, difference
 from benchmarks.jobs import jobs_for
 from benchmarks.measure import Bench
 from benchmarks.results import OTHER, OURS, Result, Run
@@ -99,6 +110,79 @@ def test_only_a_lasting_loss_is_listed(first, later, listed):
     ours = chain([first], repeat(later))
     comparison.time_in_turn({OURS: lambda: next(ours), OTHER: lambda: 1.0}, result)
     assert (result.name in "\n".join(comparison.summary([result]))) == listed
+
+
+def small_score(case):
+    return replace(case, vocab=500, batch=min(case.batch, 1024), distinct=16)
+
+
+def scored(case, checks, device="cpu"):
+    from benchmarks.scoring import ScoreBench
+
+    result = Result.of("gpu-score", case)
+    bench = ScoreBench(device, {OURS: Build()}, checks, peers.find(["torch"], {}, peers.SCORERS))
+    bench.clock = StoppedClock()
+    bench.measure(case, result)
+    checks.settle()
+    return result
+
+
+@pytest.fixture
+def own_threads(torch):
+    """The benchmark sets torch's thread count."""
+    threads = torch.get_num_threads()
+    yield
+    torch.set_num_threads(threads)
+
+
+@pytest.mark.usefixtures("own_threads")
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize(
+    "case", [*score_cases.on_gpu(), *score_cases.neighbours()], ids=lambda x: x.job
+)
+def test_each_call_of_score_passes_its_check(case, device, checks):
+    result = scored(small_score(case), checks, device)
+    assert result.failures == {}
+    assert result.ratio("read") == pytest.approx(1)
+    assert (OURS in result.memory) == (device == "cuda")
+
+
+@pytest.mark.usefixtures("own_threads")
+def test_a_wrong_gradient_fails_and_loses_its_time(checks, monkeypatch):
+    monkeypatch.setattr("torch.autograd.grad", lambda used, logits, upstream: [0 * logits])
+    result = scored(small_score(score_cases.with_backward(score_cases.BOTH)), checks)
+    assert "gradient[" in result.failures[OURS]
+    assert result.time(OURS) is None
+
+
+@pytest.mark.parametrize(
+    "change", [{}, {"per_row": True}, {"skipped": 0.5}, {"entropy": False}], ids=str
+)
+def test_torch_does_the_same_job_as_score(torch, change):
+    from benchmarks.arrays import TorchArrays
+    from benchmarks.peers import log_softmax
+
+    arrays = TorchArrays("cpu")
+    job = score_jobs.job_for(
+        arrays, replace(small_score(score_cases.BOTH), backward=True, **change)
+    )
+    names = ["logprob", *["entropy"] * job.case.entropy, "gradient"]
+    results = log_softmax.run(log_softmax.score, job)
+    for place in (0, 0), (1, 511):
+        got = {name: arrays.get(x[place].detach()) for name, x in zip(names, results, strict=True)}
+        right = score_jobs.expected(arrays, job, *place)()
+        assert difference(got, {name: right[name] for name in names}) is None
+
+
+def test_a_saved_score_shows_each_peer_and_target(tmp_path):
+    result = Result.of("gpu-score", next(score_cases.on_gpu()))
+    result.microseconds = {OURS: 330, "read": 300, "torch": 3300, "Liger": 297}
+    result.memory = {OURS: 0.02, "torch": 6.0}
+    result.fail("torch.compile", RuntimeError("no compiler"))
+    Run("command", {}, [result]).save(tmp_path / "run.json")
+    text = report.markdown([Run.load(tmp_path / "run.json")])
+    assert "| 330 | 300 | 1.10 | 2.00% | 3,300 (10.0x, 600%) | 297 (0.90x) | failed |" in text
+    assert "✓ 1.15x read, ✗ 1% more memory, ? as fast as torch.compile, ✗ as fast as Liger" in text
 
 
 def test_the_servers_operands_are_as_described():

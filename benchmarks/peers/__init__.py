@@ -19,6 +19,7 @@ MODULES = {
     "vLLM": "vllm_kernels",
     "SGLang": "sglang_kernels",
 }
+SCORERS = {"torch": "log_softmax", "torch.compile": "log_softmax_compiled", "Liger": "liger"}
 
 
 def calls_of(module: Any, job: Job) -> Iterator[tuple[str, Call]]:
@@ -26,12 +27,14 @@ def calls_of(module: Any, job: Job) -> Iterator[tuple[str, Call]]:
         yield from module.calls(job)
 
 
-def find(names: Iterable[str], versions: dict[str, str]) -> dict[str, Contender]:
+def find(
+    names: Iterable[str], versions: dict[str, str], modules: dict[str, str] = MODULES
+) -> dict[str, Contender]:
     """The peers that load here. Notes in `versions` the version of each, or why it is absent."""
     found: dict[str, Contender] = {}
     for name in names:
         try:
-            module = import_module(f".{MODULES[name]}", __name__)
+            module = import_module(f".{modules[name]}", __name__)
         except Exception as error:
             versions[name] = f"not found ({error})"
         else:

@@ -25,7 +25,7 @@ def read_on_cpu(job: Job) -> Iterator[tuple[str, Call]]:
         yield "read", lambda: list(_threads.map(np.max, parts))
 
 
-def read_on_gpu(job: Job) -> Iterator[tuple[str, Call]]:
+def read_tensor(job: Job) -> Iterator[tuple[str, Call]]:
     """Sums in pieces, which fills the GPU at any batch size. The last part of a piece is left."""
     values = job.rows.flatten()
     piece = min(PIECE, len(values))
@@ -34,4 +34,4 @@ def read_on_gpu(job: Job) -> Iterator[tuple[str, Call]]:
 
 
 def read(job: Job) -> Iterator[tuple[str, Call]]:
-    return read_on_cpu(job) if isinstance(job.rows, np.ndarray) else read_on_gpu(job)
+    return read_on_cpu(job) if isinstance(job.rows, np.ndarray) else read_tensor(job)
