@@ -53,6 +53,12 @@ def test_speculate_gives_the_text_of_plain_decoding_in_fewer_passes(run):
     assert passes[0] == "16" and 4 < int(passes[1]) < 16 and 4 < int(passes[2]) < 16
 
 
+def test_grpo_raises_its_reward(run):
+    rewards = [float(each) for each in re.findall(r"reward ([\d.]+)", run("grpo.py", "--steps=5"))]
+    assert len(rewards) == 5
+    assert rewards[-1] > rewards[0] + 0.2
+
+
 def test_graph_times_the_eager_loops_on_a_cpu(run):
     output = run("graph.py", "--device=cpu", "--batch=2", "--max-tokens=4")
     assert re.findall(r"(\w+), eager: [1-9][\d,]* tokens", output) == ["torch", "tokendraw"]
