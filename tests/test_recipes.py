@@ -108,3 +108,18 @@ def test_best_of_n_scores_by_the_model_and_only_gains_with_n():
     for text, score in zip(texts, scores, strict=True):
         logprobs = log_softmax(it.model(np.array([4, *text[:-1]])))
         assert score == pytest.approx(logprobs[np.arange(len(text)), text].mean(), abs=1e-4)
+
+
+def test_perplexity_and_ranks_are_those_of_each_text_alone():
+    it = recipe("research.md", "Perplexity and ranks")
+    surprises = []
+    for row, text in enumerate([it.ids[0], it.ids[1, :4]]):
+        logprobs = log_softmax(it.model(text[:-1]))
+        given = logprobs[np.arange(len(text) - 1), text[1:]]
+        assert it.each[row] == pytest.approx(np.exp(-given.mean()), rel=1e-4)
+        ranks = (logprobs >= given[:, None]).sum(1)
+        assert it.score.rank[row, it.real[row]].tolist() == ranks.tolist()
+        surprises += list(-given)
+    assert it.overall == pytest.approx(np.exp(np.mean(surprises)), rel=1e-4)
+    cut = tokendraw.score(it.model(it.ids)[:, :-1], it.labels, top_p=0.9)
+    assert np.isfinite(cut.logprob.sum(1)).tolist() == [True, False]
