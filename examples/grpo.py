@@ -23,7 +23,6 @@ def reward(words: list[str]) -> float:
     return sum(word.strip().isdigit() for word in words) / MAX_TOKENS
 
 
-@torch.no_grad()
 def roll_out(model: Any, prompts: torch.Tensor, seeds: torch.Tensor) -> tokendraw.Completions:
     eos = model.config.eos_token_id
     texts = tokendraw.Completions(
@@ -55,7 +54,8 @@ def main(steps: int, seed: int) -> None:
     seeds = torch.randint(2**62, (steps, len(prompts)), generator=torch.manual_seed(seed))
 
     for step in range(steps):
-        texts = roll_out(model, prompts, seeds[step])
+        with torch.no_grad():
+            texts = roll_out(model, prompts, seeds[step])
         words = [[tokenizer.decode(token) for token in text] for text in texts.tolist()]
         rewards = torch.tensor([reward(text) for text in words]).view(-1, GROUP)
         print(f"step {step}, reward {rewards.mean():.2f}: {PROMPTS[0] + ''.join(words[0])!r}")
