@@ -7,6 +7,7 @@ from dataclasses import replace
 from .cases import MEMORY, PENALTY_SETTINGS, Case
 
 LENGTH = 512  # positions in a sequence
+CPU_ROWS = 160  # over 32 MiB, so that malloc maps each gradient anew, as at a trainer's sizes
 MOST_THREADS = 16  # as tokendraw's default has it
 
 BOTH = Case(
@@ -57,4 +58,4 @@ def on_cpu() -> Iterator[Case]:
         backward = (with_backward(case).within("torch", 1 / 3) for case in (BOTH, ALONE, wide))
         for case in (BOTH, *backward, with_backward(TOP_P)):
             job = f"{threads} thread{'s' * (threads > 1)}: {case.job}"
-            yield replace(case, job=job, batch=128, distinct=16, threads=threads)
+            yield replace(case, job=job, batch=CPU_ROWS, distinct=16, threads=threads)

@@ -22,6 +22,7 @@ from .results import OURS, QUEUING, Result
 from .score_jobs import ScoreJob
 
 BURST = 0.02  # seconds; long, so that the first launch and the last wait do not show
+LONG = 0.1  # seconds; such a call gets only the best of its three warm-ups
 QUEUED = 8  # calls; few, so that the device's queue has room for all
 
 
@@ -107,7 +108,8 @@ class ScoreBench:
                 result.fail(name, error)
 
     def seconds(self, job: ScoreJob, call: Call) -> float:
-        return self.clock.time([job], [call], self.clock.once(call))
+        once = self.clock.once(call)
+        return once if once > LONG else self.clock.time([job], [call], once)
 
     def memory(self, job: ScoreJob, call: Call) -> float:
         """The peak beyond what a call returns, over the size of the logits.

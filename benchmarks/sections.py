@@ -44,7 +44,7 @@ LIGER = (
     "recorded ones with a longer tail."
 )
 CPU_SCORE = (
-    "Microseconds for 128 rows of 128,256 bfloat16 logits. torch runs a float32 `log_softmax` and "
+    "Microseconds for 160 rows of 128,256 bfloat16 logits. torch runs a float32 `log_softmax` and "
     "`gather` on as many threads; its cell has its time, and that over tokendraw's."
 )
 LOOP = (

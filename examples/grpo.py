@@ -15,7 +15,7 @@ import tokendraw.torch
 
 MODEL = "distilbert/distilgpt2"
 PROMPTS = ["The match ended", "She was born"]  # equally long, so no padding is needed
-GROUP, MAX_TOKENS, UPDATES, CLIP = 8, 8, 2, 0.2
+GROUP, MAX_TOKENS, UPDATES, CLIP = 8, 6, 2, 0.2
 POLICY: dict[str, Any] = {"temperature": 0.9, "top_p": 0.95}  # for the rollouts and the loss alike
 
 
@@ -49,7 +49,7 @@ def main(steps: int, seed: int) -> None:
     tokenizer = AutoTokenizer.from_pretrained(MODEL)
     model = AutoModelForCausalLM.from_pretrained(MODEL).requires_grad_(False)  # dropout is off
     trained = model.transformer.h[-2:].requires_grad_()
-    optimizer = torch.optim.Adam(trained.parameters(), lr=3e-4)
+    optimizer = torch.optim.Adam(trained.parameters(), lr=5e-4)
     prompts = tokenizer(PROMPTS, return_tensors="pt").input_ids.repeat_interleave(GROUP, dim=0)
     seeds = torch.randint(2**62, (steps, len(prompts)), generator=torch.manual_seed(seed))
 

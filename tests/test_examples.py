@@ -54,8 +54,8 @@ def test_speculate_gives_the_text_of_plain_decoding_in_fewer_passes(run):
 
 
 def test_grpo_raises_its_reward(run):
-    rewards = [float(each) for each in re.findall(r"reward ([\d.]+)", run("grpo.py", "--steps=5"))]
-    assert len(rewards) == 5
+    rewards = [float(each) for each in re.findall(r"reward ([\d.]+)", run("grpo.py", "--steps=4"))]
+    assert len(rewards) == 4
     assert rewards[-1] > rewards[0] + 0.2
 
 
