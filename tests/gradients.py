@@ -10,6 +10,8 @@ from tokendraw.reference import _rules as rules
 from tokendraw.reference._edits import with_bias
 from tokendraw.reference._score import ScoreCall, scored_rows
 
+LEAST_CHANCE = 2.0**-100  # a smaller one may count as 0
+
 
 class Gradient(NamedTuple):
     values: np.ndarray
@@ -37,7 +39,8 @@ def score_gradient(logits, tokens, *, logprob_grad=None, entropy_grad=None, **se
         log_p = log_w - np.log(np.exp(log_w).sum())
         p = np.exp(log_p)
         entropy = -np.sum(p * log_p)
-        scale = 1 if call.logprobs_of == "raw" else slopes(each.row)[members] / each.temperature
+        inverse = min(1 / each.temperature, rules.FLOAT32_MAX)
+        scale = 1 if call.logprobs_of == "raw" else slopes(each.row)[members] * inverse
 
         inside = np.isin(each.columns, members)
         columns, g = each.columns[inside], logprob_grad[each.index][inside]
@@ -45,9 +48,10 @@ def score_gradient(logits, tokens, *, logprob_grad=None, entropy_grad=None, **se
         values = own - p * g.sum() - h * p * (log_p + entropy)
         result.values[each.index][members] = scale * values
 
-        # The terms may cancel, so the error goes by their sizes. In float32, p may underflow.
-        size = np.abs(g).sum() + abs(h) * (1 + entropy + np.minimum(-log_p, 1000))
-        error = 2 * TOLERANCE * (own_size + p * size) + SMALLEST_NORMAL * (1 + size)
+        # The terms may cancel, so the error goes by their sizes.
+        size = np.abs(g).sum() + abs(h) * (1 + entropy + np.minimum(-log_p, 100))
+        lost = np.where(p < LEAST_CHANCE * (1 + TOLERANCE), p, 0)
+        error = 2 * TOLERANCE * (own_size + p * size) + lost * size + SMALLEST_NORMAL
         result.error[each.index][members] = scale * error + SMALLEST_NORMAL
     return result
 

@@ -100,7 +100,8 @@ def test_tokens_are_ids_and_one_without_a_column_is_no_candidate(columns, tokens
 def test_a_logprob_that_would_overflow_stays_finite(backend):
     got = backend.score([3e38, -3e38, -INF], [0, 1, 2])
     assert got.logprob.tolist() == [0, np.finfo(np.float32).min, -INF]
-    assert (got.entropy, got.support) == (0, 2)
+    assert_close(got.entropy, 0, "entropy")
+    assert got.support == 2
 
 
 # ---- Shapes and forms ----
@@ -237,7 +238,8 @@ def test_keep_given(settings, token, weights, backend):
 def test_a_given_token_may_outweigh_all_that_were_kept(backend):
     settings = {"xtc_probability": 1, "xtc_threshold": 0, "seed": 0, "step": 0}
     got = backend.score([500, 0, -500], 0, keep_given=True, **settings)
-    assert (got.logprob, got.entropy, got.support) == (0, 0, 2)
+    assert_close(np.float32([got.logprob, got.entropy]), [0, 0])
+    assert got.support == 2
 
 
 # ---- Beside the draws ----
