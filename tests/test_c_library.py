@@ -117,11 +117,13 @@ def test_device_example_links_and_says_that_it_has_no_device(link, with_cuda):
         run(program, CUDA_VISIBLE_DEVICES="")
 
 
-def test_the_manuals_program_prints_what_the_page_shows(link, tmp_path):
+def test_the_manuals_programs_print_what_the_page_shows(link, tmp_path):
     page = (ROOT / "docs" / "c-library.md").read_text(encoding="utf-8")
-    source, shown = re.search(r"```c\n(.*?)```\n\n```text\n(.*?)```", page, re.S).groups()
-    (tmp_path / "manual.c").write_text(source)
-    assert run(link(tmp_path / "manual.c")) == shown
+    programs = re.findall(r"```c\n(.*?)```\n\n```text\n(.*?)```", page, re.S)
+    assert len(programs) == page.count("```c\n") > 0
+    for source, shown in programs:
+        (tmp_path / "manual.c").write_text(source)
+        assert run(link(tmp_path / "manual.c")) == shown
 
 
 # ---- Symbols and the header ----
@@ -222,6 +224,27 @@ def test_a_front_end_needs_no_python(front_end, case):
 def test_device(device_api, case):
     hidden = {} if case.startswith("gpu_") else {"CUDA_VISIBLE_DEVICES": ""}
     assert run(device_api, case, **hidden) == ""
+
+
+@pytest.fixture(scope="module")
+def host_features(link):
+    return link(PROGRAMS / "features.c")
+
+
+@pytest.fixture(scope="module")
+def device_features(link, with_cuda):
+    return link(PROGRAMS / "features.c", "-DON_DEVICE", *with_cuda)
+
+
+@pytest.mark.parametrize("case", cases("features.c"))
+def test_feature_on_the_host(host_features, case):
+    assert run(host_features, case) == ""
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("case", cases("features.c"))
+def test_feature_on_the_device(device_features, case):
+    assert run(device_features, case) == ""
 
 
 # ---- Other versions of the header ----

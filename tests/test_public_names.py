@@ -179,6 +179,8 @@ def test_members_of_completions():
 def test_results_and_warnings():
     fields = [field.name for field in dataclasses.fields(tokendraw.Draw)]
     assert fields == ["tokens", "logprob", "top_ids", "top_logprobs", "support", "entropy"]
+    fields = [field.name for field in dataclasses.fields(tokendraw.Score)]
+    assert fields == ["logprob", "rank", "entropy", "support"]
     assert tokendraw.Verified._fields == ("tokens", "count")
     assert tokendraw.SeedReuseWarning.__bases__ == (UserWarning,)
     assert tokendraw.BadRowWarning.__bases__ == (RuntimeWarning,)

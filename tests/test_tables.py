@@ -14,7 +14,7 @@ from tokendraw import _keywords, reference
 from tokendraw._keywords import TABLE
 
 ROOT = Path(__file__).parents[1]
-FUNCTIONS = ["sample", "sample_logits", "filter_probs", "filter_logits", "verify"]
+FUNCTIONS = ["sample", "sample_logits", "filter_probs", "filter_logits", "verify", "score"]
 HEADINGS = {"NOISE": "DRAW", "SAMPLE": "DRAW", "OUT": "RUN"}
 SWITCHES = [
     keyword for keyword in TABLE.values() if keyword.kind != "array" and keyword.switch != "NEVER"

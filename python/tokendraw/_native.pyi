@@ -4,7 +4,7 @@ from typing import Any, Protocol, SupportsIndex, TypeAlias, TypeVar, overload
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ._results import Verified, VerifiedDraw
+from ._results import Score, Verified, VerifiedDraw
 from ._torch_rng import TorchRNG
 
 _T = TypeVar("_T")
@@ -219,6 +219,72 @@ def verify(
     logprobs: SupportsIndex,
     **settings: Any,
 ) -> VerifiedDraw: ...
+def score(
+    logits: _Array,
+    tokens: _Array,
+    *,
+    logprobs_of: str = "kept",
+    keep_given: bool = False,
+    ranks: bool = False,
+    top_k: _Setting = 0,
+    top_p: _Setting = 1.0,
+    temperature: _Setting = 1.0,
+    history: _Array | None = None,
+    history_length: _Setting = None,
+    repetition_penalty: _Setting = 1.0,
+    frequency_penalty: _Setting = 0.0,
+    presence_penalty: _Setting = 0.0,
+    penalty_window: _Setting = 0,
+    prompt_length: _Setting = 0,
+    history_start: _Setting = 0,
+    no_repeat_ngram_size: _Setting = 0,
+    ngram_window: _Setting = 0,
+    dry_multiplier: _Setting = 0.0,
+    dry_base: _Setting = 1.75,
+    dry_allowed_length: _Setting = 2,
+    dry_window: _Setting = 0,
+    dry_breakers: _Array | None = (),
+    bias: _Bias | None = None,
+    mask: _Array | None = None,
+    bitmask: _Array | None = None,
+    banned: _Array | None = None,
+    banned_sequences: _Array | None = None,
+    stop_tokens: _Array | None = None,
+    min_tokens: _Setting = 0,
+    min_p: _Setting = 0.0,
+    top_n_sigma: _Setting = 0.0,
+    top_h: _Setting = 1.0,
+    typical_p: _Setting = 1.0,
+    epsilon_cutoff: _Setting = 0.0,
+    eta_cutoff: _Setting = 0.0,
+    xtc_probability: _Setting = 0.0,
+    xtc_threshold: _Setting = 0.1,
+    exempt: _Array | None = None,
+    min_keep: _Setting = 1,
+    order: str = "k-then-p",
+    ties: str = "lowest-id",
+    ids: _Array | None = None,
+    count: _Setting = None,
+    vocab_offset: SupportsIndex = 0,
+    seed: _Seed = None,
+    step: _Setting = None,
+    lane: _Setting = None,
+    stream: object = None,
+    check: bool | None = None,
+) -> Score: ...
+def _score(
+    logits: _Array, tokens: _Array, *, memo: _Array | None = None, **settings: Any
+) -> Score: ...
+def _score_gradient(
+    logits: _Array,
+    tokens: _Array,
+    *,
+    gradient: _Array,
+    logprob_grad: _Array | None = None,
+    entropy_grad: _Array | None = None,
+    memo: _Array | None = None,
+    **settings: Any,
+) -> None: ...
 def _pin(array: _Array, /) -> Any: ...
 def _complete(
     action: int,
