@@ -34,7 +34,10 @@ SCORE = (
     "logits tokens * logprobs_of='kept' keep_given=False ranks=False top_k=0 top_p=1.0 seed=None "
     f"{EDIT} {SHARED.removesuffix(' skip=False')}"
 )
-VERIFY = "draft_tokens target_logits draft_probs=None * seed=None step=0 advance=False **settings"
+VERIFY = (
+    "draft_tokens target_logits draft_probs=None * seed=None step=0 advance=False logprobs=None "
+    "**settings"
+)
 
 ORDERED = "top_k top_p indices=None filter_apply_order='top_k_first'"
 NOISE = "deterministic=True generator=None check_nan=False seed=None offset=None"

@@ -119,7 +119,8 @@ def at_every_alignment(rows):
 def test_short_rows(first, dtype, kernels):
     for width in range(first, first + 26):
         rows = at_every_alignment(make_rows((16 // dtype.itemsize, width), "broad", dtype=dtype))
-        assert_served(kernels, problem(rows, layout="odd-rows", temperature=0.8))
+        assert_served(kernels, problem(rows, temperature=0.8))
+        assert_served(kernels, problem(lay_out(rows, "shifted"), layout="shifted"))
 
 
 @each_type

@@ -115,6 +115,7 @@ def verify(
     seed: Seed = None,
     step: Setting = 0,
     advance: bool = False,
+    logprobs: int | None = None,
     **settings: Any,
 ) -> Any:
     """As `tokendraw.verify`: the accepted drafts and one more token, with their count."""
@@ -122,5 +123,5 @@ def verify(
     for name in settings:
         if name in refused or name not in signature(sample_logits).parameters:
             raise TypeError(f"verify takes no keyword {name}; leave it out")
-    settings |= {"seed": seed, "step": step, "advance": advance}
+    settings |= {"seed": seed, "step": step, "advance": advance, "logprobs": logprobs}
     return verify_sequences(draft_tokens, target_logits, draft_probs, settings)
