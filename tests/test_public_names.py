@@ -34,7 +34,10 @@ SCORE = (
     "logits tokens * logprobs_of='kept' keep_given=False ranks=False top_k=0 top_p=1.0 seed=None "
     f"{EDIT} {SHARED.removesuffix(' skip=False')}"
 )
-VERIFY = "draft_tokens target_logits draft_probs=None * seed=None step=0 advance=False **settings"
+VERIFY = (
+    "draft_tokens target_logits draft_probs=None * seed=None step=0 advance=False logprobs=None "
+    "**settings"
+)
 
 ORDERED = "top_k top_p indices=None filter_apply_order='top_k_first'"
 NOISE = "deterministic=True generator=None check_nan=False seed=None offset=None"
@@ -180,6 +183,8 @@ def test_members_of_completions():
 def test_results_and_warnings():
     fields = [field.name for field in dataclasses.fields(tokendraw.Draw)]
     assert fields == ["tokens", "logprob", "top_ids", "top_logprobs", "support", "entropy"]
+    fields = [field.name for field in dataclasses.fields(tokendraw.Score)]
+    assert fields == ["logprob", "rank", "entropy", "support"]
     assert tokendraw.Verified._fields == ("tokens", "count")
     assert tokendraw.SeedReuseWarning.__bases__ == (UserWarning,)
     assert tokendraw.BadRowWarning.__bases__ == (RuntimeWarning,)
