@@ -22,7 +22,7 @@ from .results import OURS, QUEUING, Result
 from .score_jobs import ScoreJob
 
 BURST = 0.02  # seconds; long, so that the first launch and the last wait do not show
-LONG = 0.1  # seconds; such a call gets only the best of its three warm-ups
+LONG = 0.03  # seconds; such a call gets only the best of its three warm-ups
 QUEUED = 8  # calls; few, so that the device's queue has room for all
 
 
