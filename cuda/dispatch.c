@@ -262,30 +262,41 @@ static void choose_bulk(const td_device *device, td_launch *launch) {
         TD_MAX(plan->layout.near_bytes, (size_t)warps * rows * td_bulk_bytes(plan));
 }
 
-/* Changes the launch to `score` where that kernel serves the call. It opens no row, so it can have
- * no setting for each. */
-static void choose_score(td_launch *launch) {
+static bool score_differentiates(const td_plan *plan, td_features features) {
+    return td_serves(TD_MEMO_SERVES, features) && plan->memo.length && plan->scored.length == 1 &&
+           plan->gradient.type == plan->input.type && is_adjacent(&plan->gradient);
+}
+
+/* Puts `score` in the place of the general kernel where it serves the call, or ahead of it. */
+static void choose_score(const td_device *device, td_launch *launch) {
     td_plan *plan = &launch->plan;
-    const td_array *gradient = &plan->gradient;
-    const bool differentiates = plan->memo.length && plan->scored.length == 1 &&
-                                gradient->type == plan->input.type && is_adjacent(gradient);
-    const bool uniform =
-        plan->row_settings == 0 || (plan->row_settings == 1 && plan->per_row[0].type == TD_INDEX);
-    if (!(plan->features & TD_F(SCORE)) ||
-        !td_serves(TD_SCORE_SERVES, plan->features & ~TD_F(FAR)) || !uniform || plan->rank.length ||
-        (gradient->length && !differentiates) ||
-        !td_is_moderate(td_temperature(&plan->constants)) ||
-        plan->trial.forced & TD_FORCE_PAST_SERVE)
+    const td_features features = plan->features & ~TD_F(FAR);
+    const td_features counted = plan->input.type == TD_BFLOAT16 ? features & TD_COUNTS_SERVE : 0;
+    const bool backward = features & TD_F(GRADIENT);
+    if (!(features & TD_F(SCORE)) || td_per_row(plan, TD_SETTING_count) ||
+        plan->trial.forced & TD_FORCE_PAST_SERVE ||
+        !(backward
+              ? score_differentiates(plan, features)
+              : td_serves(TD_SCORE_SERVES | counted | (counted ? 0 : TD_ORDERS), features) &&
+                    !plan->rank.length && plan->scored.length && !(plan->fixed & TD_F(GREEDY))))
         return;
     const int64_t vectors = plan->input.length * td_type_size(plan->input.type) / 16;
-    launch->kernel = TD_SCORE;
-    launch->crews = plan->row_count;
-    launch->workspace = plan->layout.near_bytes = 0;
-    for (launch->threads = TD_LEAST_THREADS;
-         launch->threads < TD_MOST_THREADS && (int64_t)launch->threads * TD_SCORE_SHARE < vectors;)
-        launch->threads *= 2;
-    launch->threads =
-        plan->trial.threads ? TD_MIN(plan->trial.threads, TD_MOST_THREADS) : launch->threads;
+    uint32_t threads = TD_LEAST_THREADS;
+    while (threads < TD_MOST_THREADS && (int64_t)threads * TD_SCORE_SHARE < vectors)
+        threads *= 2;
+    threads = plan->trial.threads ? TD_MIN(plan->trial.threads, TD_MOST_THREADS) : threads;
+    launch->scorers = counted && !backward ? TD_MOST_THREADS : threads;
+    launch->score_bytes = counted && !backward ? TD_VALUE_BINS * sizeof(uint32_t) : 0;
+    const bool uniform =
+        plan->row_settings == 0 || (plan->row_settings == 1 && plan->per_row[0].type == TD_INDEX);
+    if (backward || (uniform && !counted && td_is_moderate(td_temperature(&plan->constants)))) {
+        launch->kernel = TD_SCORE;
+        launch->crews = 0;
+        launch->workspace = 0;
+    } else {
+        launch->crews =
+            TD_MIN(launch->crews, device->multiprocessors * (TD_MOST_THREADS / launch->threads));
+    }
 }
 
 void td_dispatch(const td_device *device, td_launch *launch) {
@@ -299,7 +310,8 @@ void td_dispatch(const td_device *device, td_launch *launch) {
         td_verifies(plan) || (plan->shares > 1 && plan->advance == TD_ADVANCE_GOOD_ROWS);
     launch->settlers = settles ? plan->row_count / td_settled_together(plan) : 0;
     choose_bulk(device, launch);
-    choose_score(launch);
+    launch->scorers = 0;
+    choose_score(device, launch);
     if (td_only_stops(plan)) {
         launch->crews = 0;
         launch->settlers = plan->row_count;
@@ -323,6 +335,7 @@ void td_dispatch(const td_device *device, td_launch *launch) {
         .logits = plan->logits,
         .weighed = may_weigh(plan),
         .patches = (plan->features & TD_PATCHES) != 0,
+        .leaves_rows = launch->scorers && launch->crews,
         .has_texts = td_has_texts(plan) && !td_verifies(plan),
         .times_early = !(plan->features & (TD_F(GREEDY) | TD_F(TOP_K))) &&
                        launch->threads < TD_MOST_THREADS &&

@@ -17,8 +17,8 @@ extern "C" {
 typedef enum td_kernel {
     TD_PLAIN = TD_ROUTE_plain,
     TD_SERVE = TD_ROUTE_serve,
-    TD_BULK = TD_ROUTE_bulk, /* for many short rows, ahead of the others */
-    TD_SCORE = TD_ROUTE_score,
+    TD_BULK = TD_ROUTE_bulk,   /* for many short rows, ahead of the others */
+    TD_SCORE = TD_ROUTE_score, /* alone, or ahead of `general` */
     TD_GENERAL = TD_ROUTE_general
 } td_kernel;
 
@@ -27,9 +27,13 @@ typedef enum td_kernel {
      TD_F(TRANSFORMERS_TIES) | TD_F(ROW_SETTINGS) | TD_F(REFUSED) | TD_F(SKIP))
 #define TD_BULK_SERVES (TD_PLAIN_SERVES | TD_F(KEEP_TIES) | TD_LOGPROBS | TD_F(DRAFTS))
 #define TD_SERVE_SERVES (TD_BULK_SERVES | TD_F(MIN_KEEP) | TD_PATCHES | TD_MASKS)
-#define TD_SCORE_SERVES TD_MEMO_SERVES
-#define TD_WARP_SLOTS 2048 /* that one warp can hold */
-#define TD_ROW_BYTES 1536  /* for its td_row */
+#define TD_SCORE_SERVES \
+    (TD_F(SCORE) | TD_LOGPROBS | TD_TIE_RULES | TD_F(GREEDY) | TD_F(ROW_SETTINGS))
+#define TD_COUNTS_SERVE (TD_F(TOP_K) | TD_F(TOP_P) | TD_F(MIN_P)) /* there, for bfloat16 */
+#define TD_VALUE_BINS 8192
+#define TD_LEFT_ROW 0x7f800000 /* +inf as a row's first logprob: `score` has left it */
+#define TD_WARP_SLOTS 2048     /* that one warp can hold */
+#define TD_ROW_BYTES 1536      /* for its td_row */
 
 /* Each is a translation unit of its own, so that the driver loads or compiles only those in use. */
 const void *td_plain_kernel(void);
@@ -61,6 +65,7 @@ typedef struct td_grid {
     float mass_scale;
     uint8_t type, skew, kernel, plan_vectors;
     bool logits, weighed, patches, lets_next_start;
+    bool leaves_rows; /* `score` runs first, and `general` takes only the rows that it leaves */
     bool has_texts;   /* that take their tokens in this kernel */
     bool times_early; /* for `plain`: rows will race, and stream for longer than one warp times them
                        */
@@ -71,8 +76,10 @@ typedef struct td_launch {
     td_grid grid;
     td_kernel kernel;
     uint32_t crews, crew,
-        threads;       /* how many, perhaps 0; the blocks of each, and the threads of each block */
-    uint32_t settlers; /* the warps of the kernel that settles, if one follows */
+        threads;      /* how many, perhaps 0; the blocks of each, and the threads of each block */
+    uint32_t scorers; /* the threads of each block of `score`, if that runs first */
+    size_t score_bytes;
+    uint32_t settlers;                /* the warps of the kernel that settles, if one follows */
     bool starts_early, settles_early; /* the kernel, and that one */
     size_t workspace;
 } td_launch;

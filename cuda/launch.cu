@@ -10,7 +10,6 @@
 static const void *function_of(td_kernel kernel) {
     return kernel == TD_PLAIN   ? td_plain_kernel()
            : kernel == TD_SERVE ? td_serve_kernel()
-           : kernel == TD_SCORE ? td_score_kernel()
            : kernel == TD_BULK  ? td_bulk_kernel()
                                 : td_general_kernel();
 }
@@ -135,6 +134,10 @@ static td_status run(const td_call *call, void *workspace, size_t bytes, cudaStr
     if (launch.workspace)
         launch.grid.far = (char *)workspace + (-(uintptr_t)workspace & (TD_FAR_ALIGNMENT - 1));
     void *arguments[] = {&launch.grid, plan};
+    if (launch.scorers &&
+        !enqueue(td_score_kernel(), {plan->row_count, launch.scorers, launch.score_bytes, stream},
+                 1, false, arguments))
+        return TD_CUDA_FAILED;
     bool enqueued = !launch.crews || enqueue(function_of(launch.kernel),
                                              {launch.crews * launch.crew, launch.threads,
                                               plan->layout.near_bytes, stream},

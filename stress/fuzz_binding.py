@@ -194,7 +194,7 @@ class Call:
         options["keep_given"] = lambda: shape == outer or random.random() < 0.2
         options["ranks"] = lambda: True
         if self.function != "score" and random.random() < 0.7:
-            given["memo"] = self.reals(*outer, 3).astype(np.float32)
+            given["memo"] = self.reals(*outer, 8).astype(np.float32)
         if self.function == "_score_gradient":
             given["gradient"] = self.reals(*outer, self.vocab)
             given["logprob_grad"] = random.choice([self.reals(*shape)] * 3 + [None])

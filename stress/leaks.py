@@ -34,7 +34,7 @@ def make_calls(put):
     other = types.SimpleNamespace(**{name: getattr(rows, name) for name in protocol})
     sample, logits, verify = tokendraw.sample, tokendraw.sample_logits, tokendraw.verify
     score, backward = tokendraw.score, tokendraw._native._score_gradient
-    given, memo = put(np.ones((2, 3), int)), put(np.zeros((2, 3, 3), np.float32))
+    given, memo = put(np.ones((2, 3), int)), put(np.zeros((2, 3, 8), np.float32))
     upstream, gradient = put(np.ones((2, 3), np.float32)), put(host * 0)
     grads = {"gradient": gradient, "logprob_grad": upstream, "entropy_grad": upstream}
     calls = [

@@ -114,7 +114,7 @@ class Backend:
             for function in (tokendraw._native._score, tokendraw._native._score_gradient)
         )
         if with_memo:
-            given["memo"] = self.put(np.full((*logits.shape[:-1], 3), np.nan, np.float32))
+            given["memo"] = self.put(np.full((*logits.shape[:-1], 8), np.nan, np.float32))
             forward(*operands, **given)
         written = self.put(gradient)
         assert backward(*operands, gradient=written, **upstream, **given) is None

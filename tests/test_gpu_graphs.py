@@ -198,7 +198,7 @@ def test_a_score_and_its_gradient_need_no_seed(filters, torch, cuda):
     pulls = dict(zip(upstream, on_gpu(torch, *upstream.values()), strict=True))
     logits, tokens, gradient = on_gpu(torch, LOGITS, np.zeros(3, int), LOGITS)
     settings = {"temperature": 0.8, "check": False, **filters}
-    memo = torch.empty(3, 3, device="cuda")
+    memo = torch.empty(3, 8, device="cuda")
     with captured(torch) as graph:
         score = tokendraw._native._score(logits, tokens, memo=memo, **settings)
         tokendraw._native._score_gradient(

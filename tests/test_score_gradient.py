@@ -100,7 +100,7 @@ def test_the_comparison_notices_a_small_error(wrong, dtype):
         (ValueError, {"logprob_grad": np.zeros(3, np.float32)}),
         (ValueError, {"entropy_grad": np.zeros(2, np.float32)}),
         (ValueError, {"memo": np.zeros(2, np.float32)}),
-        (TypeError, {"memo": np.zeros(3)}),
+        (TypeError, {"memo": np.zeros(8)}),
     ],
     ids=lambda x: "-".join(x) if isinstance(x, dict) else None,
 )

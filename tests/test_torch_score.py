@@ -130,7 +130,7 @@ def test_only_the_memo_is_saved_beside_the_arguments(device):
     with torch.autograd.graph.saved_tensors_hooks(lambda x: saved.append(x) or x, lambda x: x):
         ops.score(*given[:2], temperature=given[2])
     (memo,) = [x for x in saved if x.data_ptr() not in [each.data_ptr() for each in given]]
-    assert (len(saved), memo.shape) == (4, (2, 2, 3))
+    assert (len(saved), memo.shape) == (4, (2, 2, 8))
 
 
 @pytest.mark.parametrize("used", ["logprob", "entropy"])

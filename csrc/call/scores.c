@@ -3,8 +3,7 @@
 #include "call/arrays.h"
 #include "call/shapes.h"
 #include "core/base/portable.h"
-
-#define MEMO_ITEMS 3
+#include "core/plan/extras.h"
 
 static bool refuse_tokens(tdc_frame *f, const tdc_view *view) {
     const int time = f->lead - 1;
@@ -63,6 +62,6 @@ bool tdc_take_for_gradient(tdc_frame *f, tdc_view *view, td_array *slot) {
     const int64_t length = slot == &call->gradient       ? f->columns
                            : slot == &call->logprob_grad ? f->draws
                            : slot == &call->entropy_grad ? TDC_NO_AXIS
-                                                         : MEMO_ITEMS;
+                                                         : TD_MEMO_WORDS;
     return tdc_check_floats(f, view) && tdc_bind_exact(f, view, slot, length);
 }

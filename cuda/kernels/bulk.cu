@@ -105,7 +105,7 @@ static __global__ void __launch_bounds__(TD_MOST_THREADS)
         return;
     __syncthreads(); /* the results are written */
     if (td_warp() < rows && number < plan.row_count)
-        td_settle_text_apart(number);
+        td_settle_text(&td_my_plan, number);
 }
 
 const void *td_bulk_kernel(void) {

@@ -47,13 +47,14 @@ TD_INLINE void td_conclude(td_route route, bool settled, const td_outcome &outco
     }
     td_count_route(&td_my_plan, row, route);
     if (!reports)
-        return;
+        return td_leave_if_done();
     if (!td_report_is_ready(row, outcome.kept))
         return td_report_apart(outcome);
     const uint32_t id = td_rank_id(outcome.winner, row->flip);
     const bool edited = TD_ON(row, RAW_LOGPROBS) && row->edits;
     td_put_report(row, &td_my_plan, row->tally_max, row->tally, td_list(row), id,
                   edited ? td_given_value(row, id) : td_rank_value(outcome.winner));
+    td_leave_if_done();
 }
 
 /* Routes that call on the exact cut. Its loops take every register, so a kernel that held a value

@@ -166,9 +166,11 @@ TD_INLINE void td_summarise_row(const td_grid &grid, uint32_t number) {
     __syncthreads();
 }
 
-/* For one warp, once the row's results are written. */
-TD_NOINLINE void td_settle_text_apart(uint32_t number) {
-    td_settle_text(&td_my_plan, number);
+/* Ends a lean kernel here, unless a text waits. A jump to its far end would miss the instruction
+ * cache. */
+TD_INLINE void td_leave_if_done(void) {
+    if (!(TD_SERVED & TD_F(FAR)) && !td_has_texts(&td_my_plan))
+        td_leave_kernel();
 }
 
 /* The last step for a crew's row. Every team has read the text by now, or else none writes it. */
@@ -177,7 +179,7 @@ TD_INLINE void td_continue_text(const td_grid &grid) {
         return;
     __syncthreads(); /* the results are written */
     if (td_warp() == 0)
-        td_settle_text_apart(td_my_row.number);
+        td_settle_text(&td_my_plan, td_my_row.number);
 }
 
 #endif

@@ -1,15 +1,12 @@
-/* Scores a row in one pass, in which each thread keeps totals of its own. */
+/* Scores a row with no filter in one pass, in which each thread keeps totals of its own. */
 #ifndef TD_CUDA_SCORE_FORWARD_CUH
 #define TD_CUDA_SCORE_FORWARD_CUH
 
 #include "score/items.cuh"
+#include "score/results.cuh"
 #include "team/team.cuh"
 
-#include "core/output/logprobs.h"
 #include "core/output/score.h"
-#include "core/output/softmax.h"
-#include "core/plan/settle.h"
-#include "core/row/weight.h"
 
 /* Weights are relative to an origin that moves only for a value two octaves above it. So the error
  * of each move fades with the next, however often the values rise. */
@@ -70,9 +67,9 @@ template <td_type type> TD_NOINLINE td_fault td_fault_in(td_items<type> items, f
 
 template <td_type type>
 TD_INLINE void td_score_in_one_pass(const td_plan &plan, const uint32_t *index,
-                                    td_items<type> items, double inverse) {
+                                    td_items<type> items, float temperature) {
     constexpr uint32_t each = td_items<type>::each;
-    const float scale = (float)(inverse * TD_LOG2_E);
+    const float scale = (float)TD_LOG2_E / temperature;
     td_own_totals own = {-INFINITY, -INFINITY, 0, 0, 0};
     TD_ROLLED
     for (uint32_t first = threadIdx.x; first < items.vectors;
@@ -106,24 +103,10 @@ TD_INLINE void td_score_in_one_pass(const td_plan &plan, const uint32_t *index,
     }
     own.move_to(max, scale);
     td_totals totals = td_team_totals({own.mass, own.moment * TD_LN_2, (double)own.count});
-    if (td_member() >= plan.scored.length)
-        return;
     /* The best token weighs 1, which rounding must not undercut. */
     totals.mass = totals.count == 1 ? 1 : TD_MAX(totals.mass, 1);
     totals.moment = totals.count == 1 ? 0 : TD_MIN(totals.moment, 0);
-    const td_softmax softmax = td_make_softmax(max, totals);
-    TD_SHARE (j, (uint32_t)plan.scored.length) {
-        const int64_t id = td_load_item(&plan.scored, index, j);
-        const uint32_t column = td_column_named(plan, id);
-        const float x = column < items.count ? items.item(column) : -INFINITY;
-        const float logprob =
-            x > -INFINITY ? td_logprob(td_scale_by(true, max, inverse), softmax.log_total, x) : x;
-        td_store_item(&plan.logprob, index, j, id < 0 ? 0 : td_float_bits(logprob));
-    }
-    if (td_leads()) {
-        td_put_softmax(&plan, index, softmax, (int64_t)totals.count);
-        td_clear_fault(&plan, blockIdx.x);
-    }
+    td_put_scores(plan, index, items, {{max}, temperature, td_rank_floor(-FLT_MAX)}, totals);
 }
 
 #endif

@@ -23,6 +23,9 @@ static void run_grid(td_launch *launch) {
     const td_plan &plan = launch->plan;
     std::vector<char> workspace(launch->workspace, '\xcd');
     launch->grid.far = workspace.data();
+    if (launch->scorers)
+        emulate_grid(plan.row_count, 1, launch->scorers, launch->score_bytes,
+                     [&] { ((kernel *)functions[TD_SCORE])(launch->grid, plan); });
     if (launch->crews)
         emulate_grid(launch->crews * launch->crew, launch->crew, launch->threads,
                      plan.layout.near_bytes,

@@ -90,10 +90,11 @@ TD_INLINE void td_put_slopes(const td_row *row, uint32_t g, const float *slopes)
 }
 
 /* Every column, with no sync after. Those below `lo` get 0, as all do if `given` is NULL. */
-TD_NOINLINE void td_write_slopes(const td_row *row, const td_slopes *given, td_rank lo) {
+TD_NOINLINE void td_write_slopes(const td_row *row, const td_slopes *given, td_rank lo,
+                                 bool summarised) {
     const uint32_t groups = td_count_groups(row->skew, (uint32_t)row->plan->gradient.length);
     const td_range range = {lo, INT64_MAX};
-    const bool all = td_covers_row(row, range); /* and then the row needs no summary */
+    const bool all = td_covers_row(row, range);
     const bool penalised =
         td_reads_through(row, TD_F(PENALTIES)) && row->settings.repetition_penalty != 1;
     const td_reader reader = td_make_reader(row);
@@ -103,20 +104,22 @@ TD_NOINLINE void td_write_slopes(const td_row *row, const td_slopes *given, td_r
     TD_ROLLED_IN_TEAMS
     for (uint32_t g = td_member() / TD_PARTS; g < groups; g += td_members() / TD_PARTS) {
         float buffer[TD_SPAN], results[TD_SPAN];
-        if (!given || g >= row->groups || !(all || td_group_reaches(row, g, lo))) {
+        if (!given || g >= row->groups || (summarised && !td_group_reaches(row, g, lo))) {
             TD_EACH_VEC (j)
                 td_vec_store(results + j, td_vec_splat(0));
             td_put_slopes(row, g, results);
             continue;
         }
         const uint32_t later = g + TD_TURNS_AHEAD * td_members() / TD_PARTS;
-        if (all && later < row->groups)
+        if ((all || !summarised) && later < row->groups)
             td_expect_span(reader, later);
         const float *span = td_read_span_by(row, reader, g, buffer);
+        const td_bits kept = all ? TD_WHOLE_SPAN : td_reach_rank(row, g, span, lo);
         TD_EACH_VEC (j)
-            td_vec_store(results + j, td_slopes_at(&slopes, td_vec_load(span + j)));
+            td_vec_store(results + j,
+                         kept ? td_slopes_at(&slopes, td_vec_load(span + j)) : td_vec_splat(0));
         if (!all)
-            td_keep(td_reach_rank(row, g, span, lo), results, 0, results);
+            td_keep(kept, results, 0, results);
         if (penalised) {
             const td_bits bits = td_reach(span, -FLT_MAX) &
                                  (td_has_twins(row) ? TD_WHOLE_SPAN : td_touched_bits(row, g));
@@ -159,7 +162,8 @@ TD_NOINLINE td_table td_add_up_pulls(const td_row *row, uint32_t m) {
 }
 
 /* With no sync after. */
-TD_NOINLINE void td_differentiate(const td_row *row, td_membership members, td_softmax softmax) {
+TD_NOINLINE void td_differentiate(const td_row *row, td_membership members, td_softmax softmax,
+                                  bool summarised) {
     const uint32_t m = (uint32_t)row->plan->scored.length;
     double pull = 0;
     TD_EACH_SCORED (j, m) {
@@ -169,7 +173,7 @@ TD_NOINLINE void td_differentiate(const td_row *row, td_membership members, td_s
     const td_slopes slopes =
         td_make_slopes(td_report_scale(row, softmax.max), softmax, (float)td_team_sum(pull),
                        td_real_at(&row->plan->entropy_grad, row->index, 0));
-    td_write_slopes(row, &slopes, members.lo);
+    td_write_slopes(row, &slopes, members.lo, summarised);
     td_table pulls = {NULL, 0};
     if (m > 1)
         pulls = td_add_up_pulls(row, m);

@@ -8,6 +8,7 @@
 #include "core/output/logprobs.h"
 #include "core/output/scored.h"
 #include "core/output/softmax.h"
+#include "core/plan/rules.h"
 #include "core/row/put.h"
 #include "core/row/span.h"
 #include "core/row/sweep.h"
@@ -16,11 +17,10 @@
 #include "core/select/kept.h"
 #include "core/select/list.h"
 #include "core/select/rough_totals.h"
-#include "core/select/within.h"
 
 /* For a row with no distribution, but for a gradient. Threads share out its tokens. */
 TD_INLINE void td_put_no_scores(const td_plan *plan, const uint32_t *index, bool skipped) {
-    const td_softmax none = {NAN, NAN, skipped ? 0 : NAN};
+    const td_memo none = {{NAN, NAN, skipped ? 0 : NAN}, 1, 0, 0, false, false};
     TD_SHARE (j, (uint32_t)plan->logprob.length) {
         td_store_item(&plan->logprob, index, j,
                       skipped || td_load_item(&plan->scored, index, j) < 0 ? 0
@@ -29,13 +29,13 @@ TD_INLINE void td_put_no_scores(const td_plan *plan, const uint32_t *index, bool
             td_store_item(&plan->rank, index, j, 0);
     }
     if (td_leads())
-        td_put_softmax(plan, index, none, 0);
+        td_put_memo(plan, index, none, 0);
 }
 
 /* With no sync after, as in the rest here. */
 TD_NOINLINE void td_score_nothing(const td_row *row) {
     if (TD_ON(row, GRADIENT))
-        td_write_slopes(row, NULL, INT64_MAX);
+        td_write_slopes(row, NULL, INT64_MAX, false);
     else
         td_put_no_scores(row->plan, row->index, TD_ON(row, SKIP));
 }
@@ -98,7 +98,7 @@ TD_NOINLINE void td_score_row(td_row *row, float max) {
 
     const td_softmax softmax = td_make_softmax(scale.max, totals);
     if (TD_ON(row, GRADIENT)) {
-        td_differentiate(row, members, softmax);
+        td_differentiate(row, members, softmax, true);
         return;
     }
     TD_EACH_SCORED (j, plan->scored.length) {
@@ -109,8 +109,14 @@ TD_NOINLINE void td_score_row(td_row *row, float max) {
         if (token.mine)
             td_put_float(&row->logprob, j, token.padding ? 0 : logprob);
     }
+    const td_memo memo = {softmax,
+                          TD_ON(row, RAW_LOGPROBS) ? 1 : td_temperature(&row->settings),
+                          members.lo,
+                          0,
+                          row->flip == TD_HIGHEST_ID_FIRST,
+                          members.added != TD_NO_RANK};
     if (td_leads())
-        td_put_softmax(plan, row->index, softmax, (int64_t)totals.count);
+        td_put_memo(plan, row->index, memo, (int64_t)totals.count);
 }
 
 /* The gradient of a row that is only open. False, with nothing done, unless its memo serves. */
@@ -118,11 +124,14 @@ TD_INLINE bool td_differentiate_by_memo(td_row *row) {
     if (!TD_ON(row, GRADIENT) || !row->plan->memo.length ||
         !td_has_only(row, TD_MEMO_SERVES | TD_SOURCES))
         return false;
-    const td_softmax softmax = td_read_memo(row->plan, row->index);
-    const td_membership members = {{NULL, 0}, td_least_rank(row), TD_NO_RANK};
-    if (softmax.max <= FLT_MAX)
-        td_differentiate(row, members, softmax);
-    return softmax.max <= FLT_MAX;
+    const td_memo memo = td_read_memo(row->plan, row->index);
+    td_membership members = {{NULL, 0}, memo.lo, TD_NO_RANK};
+    if (!(memo.softmax.max <= FLT_MAX) || memo.ties)
+        return false;
+    if (memo.added)
+        members.added = td_rank_of_scored(row, members.columns, 0);
+    td_differentiate(row, members, memo.softmax, false);
+    return true;
 }
 
 #endif

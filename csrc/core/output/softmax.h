@@ -11,7 +11,7 @@
 
 #define TD_LEAST_OCTAVE (-100.0f) /* a smaller chance counts as 0, so that none is subnormal */
 
-/* As in td_extras.memo. `max` is NaN for a row that has no distribution. */
+/* `max` is NaN for a row that has no distribution. */
 typedef struct td_softmax {
     float max, log_total, entropy;
 } td_softmax;
@@ -23,18 +23,54 @@ TD_INLINE td_softmax td_make_softmax(float max, td_totals totals) {
     return softmax;
 }
 
+/* What scoring leaves for the gradient. */
+typedef struct td_memo {
+    td_softmax softmax;
+    float temperature;
+    td_rank lo; /* that the kept tokens reach */
+    uint32_t
+        ties;    /* unless this is 0: then they are those above its value, and so many equal ones */
+    bool rising; /* equal values rank by falling id */
+    bool added;  /* keep_given has added the scored token */
+} td_memo;
+
+TD_STATIC_ASSERT(sizeof(td_memo) == TD_MEMO_WORDS * sizeof(uint32_t), "the front end sizes it");
+
 /* The results of scoring that are one for each row. */
-TD_INLINE void td_put_softmax(const td_plan *plan, const uint32_t *index, td_softmax softmax,
-                              int64_t support) {
+TD_INLINE void td_put_memo(const td_plan *plan, const uint32_t *index, td_memo memo,
+                           int64_t support) {
+    const uint32_t words[TD_MEMO_WORDS] = {td_float_bits(memo.softmax.max),
+                                           td_float_bits(memo.softmax.log_total),
+                                           td_float_bits(memo.softmax.entropy),
+                                           td_float_bits(memo.temperature),
+                                           (uint32_t)memo.lo,
+                                           (uint32_t)(memo.lo >> 32),
+                                           memo.ties,
+                                           (uint32_t)(memo.rising + 2 * memo.added)};
     if (plan->support.length)
         td_store_item(&plan->support, index, 0, support);
     if (plan->entropy.length)
-        td_store_item(&plan->entropy, index, 0, td_float_bits(softmax.entropy));
+        td_store_item(&plan->entropy, index, 0, words[2]);
     if (!plan->memo.length)
         return;
-    td_store_item(&plan->memo, index, 0, td_float_bits(softmax.max));
-    td_store_item(&plan->memo, index, 1, td_float_bits(softmax.log_total));
-    td_store_item(&plan->memo, index, 2, td_float_bits(softmax.entropy));
+    TD_UNROLL
+    for (uint32_t i = 0; i < TD_MEMO_WORDS; i++)
+        td_store_bits(td_array_item(&plan->memo, index, i), 4, words[i]);
+}
+
+TD_INLINE td_memo td_read_memo(const td_plan *plan, const uint32_t *index) {
+    uint32_t words[TD_MEMO_WORDS];
+    TD_UNROLL
+    for (uint32_t i = 0; i < TD_MEMO_WORDS; i++)
+        words[i] = (uint32_t)td_load_bits(td_array_item(&plan->memo, index, i), 4);
+    const td_memo memo = {
+        {td_bits_float(words[0]), td_bits_float(words[1]), td_bits_float(words[2])},
+        td_bits_float(words[3]),
+        (td_rank)((uint64_t)words[5] << 32 | words[4]),
+        words[6],
+        (words[7] & 1) != 0,
+        (words[7] & 2) != 0};
+    return memo;
 }
 
 /* 0 where the array is absent. */
@@ -42,23 +78,17 @@ TD_INLINE float td_real_at(const td_array *array, const uint32_t *index, uint32_
     return array->length ? td_load_float(td_array_item(array, index, i), array->type) : 0;
 }
 
-TD_INLINE td_softmax td_read_memo(const td_plan *plan, const uint32_t *index) {
-    const td_softmax softmax = {td_real_at(&plan->memo, index, 0),
-                                td_real_at(&plan->memo, index, 1),
-                                td_real_at(&plan->memo, index, 2)};
-    return softmax;
-}
-
 typedef struct td_slopes {
     td_scale scale;
     td_softmax softmax;
     float pull, entropy_pull; /* G and h */
-    float inverse;            /* of the temperature, but finite */
+    float coarse, fine; /* their product is the temperature's inverse, which float32 may not hold */
 } td_slopes;
 
 TD_INLINE td_slopes td_make_slopes(td_scale scale, td_softmax softmax, float pull,
                                    float entropy_pull) {
-    const td_slopes slopes = {scale, softmax, pull, entropy_pull, td_saturate(scale.inverse)};
+    const td_slopes slopes = {scale,        softmax,      pull,
+                              entropy_pull, scale.coarse, (float)(scale.inverse / scale.coarse)};
     return slopes;
 }
 
@@ -71,7 +101,8 @@ TD_INLINE td_vec td_slopes_at(const td_slopes *slopes, td_vec x) {
     const td_vec octaves = td_vec_max(exact, least);
     const td_vec factor = td_vec_fma(octaves, td_vec_splat(slopes->entropy_pull * (float)-TD_LN_2),
                                      td_vec_splat(level));
-    return td_vec_if_reach(exact, least, td_vec_exp2(octaves) * factor * slopes->inverse);
+    return td_vec_if_reach(exact, least,
+                           td_vec_exp2(octaves) * factor * slopes->fine * slopes->coarse);
 }
 
 /* That of one that was. 1 - p keeps its digits, however near 1 its chance is. */
@@ -80,7 +111,7 @@ TD_NOINLINE float td_slope_of_scored(td_slopes slopes, float x, float own_pull) 
     const float p = expf(logprob), spread = p * (logprob + slopes.softmax.entropy);
     return (-own_pull * expm1f(logprob) - p * (slopes.pull - own_pull) -
             slopes.entropy_pull * spread) *
-           slopes.inverse;
+           slopes.fine * slopes.coarse;
 }
 
 #endif

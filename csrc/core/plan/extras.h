@@ -69,6 +69,8 @@ typedef struct td_completions {
     td_array logprobs, entropies, supports; /* as many again, if the call has those results */
 } td_completions;
 
+#define TD_MEMO_WORDS 8
+
 typedef struct td_extras {
     td_trial trial;
     td_torch torch;
@@ -77,8 +79,8 @@ typedef struct td_extras {
      * is true it must stay so. The call then ends soon, and what it wrote means nothing. */
     bool (*must_stop)(void);
 
-    /* Three TD_FLOAT32 for each row, which scoring writes. They spare the gradient of a row that
-     * has no edit or filter a pass. */
+    /* TD_MEMO_WORDS of TD_FLOAT32 for each row, which scoring writes: see td_memo. They spare the
+     * gradient on the same device its summary and filters. */
     td_array memo;
 
     const td_completions *completions; /* or NULL */

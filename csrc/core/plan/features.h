@@ -66,9 +66,6 @@ TD_STATIC_ASSERT(TD_FEATURE_COUNT <= 8 * sizeof(td_features), "a feature is a bi
 /* What changes nothing but where settings, values, scratch and work lie. */
 #define TD_SOURCES (TD_F(ROW_SETTINGS) | TD_F(SCATTERED) | TD_F(FAR) | TD_F(SHARED))
 
-/* Under these, the memo of a row that was scored tells all that its gradient needs. */
-#define TD_MEMO_SERVES (TD_SCORES | TD_LOGPROBS | TD_ORDERS | TD_TIE_RULES)
-
 /* Under these, a step advances only once all rows have run: see plan/settle.h. */
 #define TD_SETTLED_LATER (TD_F(DRAFTS) | TD_F(SHARED))
 

@@ -114,6 +114,11 @@ TD_HOST_DEVICE bool td_verifies(const td_plan *plan) {
     return plan->features & TD_F(DRAFTS);
 }
 
+/* The rows that have one step. */
+TD_HOST_DEVICE uint32_t td_settled_together(const td_plan *plan) {
+    return td_verifies(plan) ? plan->rows[0] : 1;
+}
+
 TD_HOST_DEVICE uint32_t td_count_groups(uint32_t vocab_offset, uint32_t columns) {
     return (vocab_offset % TD_GROUP + columns + TD_GROUP - 1) / TD_GROUP;
 }

@@ -111,6 +111,11 @@ TD_STATIC_ASSERT(TD_SETTING_COUNT <= UINT8_MAX, "the plan numbers it in a byte")
     (TD_F(GREEDY) | TD_FILTERS | TD_ORDERS | TD_TIE_RULES | TD_OUTCOMES | TD_SOURCES | \
      TD_F(EXACT) | TD_F(REFUSED) | TD_F(SKIP))
 
+/* Under these, a row's memo tells all that its gradient needs: the kept set is its best tokens. */
+#define TD_MEMO_SERVES                                                                        \
+    (TD_SCORES | TD_LOGPROBS | TD_ORDERS | TD_TIE_RULES | TD_F(ROW_SETTINGS) | TD_F(GREEDY) | \
+     (TD_FILTERS & ~(TD_F(TYPICAL) | TD_F(XTC))))
+
 TD_HOST_DEVICE bool td_domain_is_integer(td_domain domain) {
     return domain <= TD_BITS;
 }

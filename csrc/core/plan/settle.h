@@ -63,11 +63,6 @@ TD_HOST_DEVICE void td_advance_step(const td_plan *plan, const uint32_t *index) 
                 td_load_integer(td_setting_item(steps, index), (td_type)steps->type) + by);
 }
 
-/* The rows that have one step. */
-TD_HOST_DEVICE uint32_t td_settled_together(const td_plan *plan) {
-    return td_verifies(plan) ? plan->rows[0] : 1;
-}
-
 /* For a row or a sequence that has run, unless it is bad or skipped. */
 TD_HOST_DEVICE void td_advance_if_drawn(const td_plan *plan, uint32_t number) {
     uint32_t index[TD_ROW_AXES];

@@ -22,10 +22,9 @@ TD_HOST_DEVICE uint32_t td_word_at(td_integers integers, size_t i) {
 
 /* For a number that is not negative. */
 TD_HOST_DEVICE void td_put_word(td_integers integers, size_t i, uint32_t value) {
-    if (integers.bits & 1)
-        ((uint64_t *)(integers.bits - 1))[i] = value;
-    else
-        ((uint32_t *)integers.bits)[i] = value;
+    uint32_t *words = (uint32_t *)td_place_of_word(integers, i);
+    words[integers.bits & 1] = 0;
+    words[0] = value;
 }
 /* NOLINTEND(performance-no-int-to-ptr) */
 
@@ -50,18 +49,24 @@ TD_HOST_DEVICE td_text td_open_text(const td_plan *plan, uint32_t number) {
 TD_HOST_DEVICE bool td_is_stop_token(const td_plan *plan, const uint32_t *index, int64_t token,
                                      uint32_t first, uint32_t step) {
     bool listed = false;
+    const td_array *stops = &plan->stop_tokens;
     TD_ROLLED
-    for (uint32_t i = first; i < plan->stop_tokens.length; i += step)
-        listed |= td_load_item(&plan->stop_tokens, index, i) == token;
+    for (uint32_t i = first; i < stops->length; i += step) {
+        const char *item = td_array_item(stops, index, i);
+        listed |= token == (__builtin_expect(stops->type == TD_INT64, 1)
+                                ? td_load_integer(item, TD_INT64)
+                                : td_load_integer(item, stops->type));
+    }
     return listed;
 }
 
 /* Whether a stop sequence ends the completion, once it has `drafted` of the drafts and then this
  * token. */
-TD_HOST_DEVICE bool td_ends_a_sequence(const td_plan *plan, const uint32_t *index, td_text text,
-                                       uint32_t drafted, int64_t token, uint32_t first,
-                                       uint32_t step) {
+TD_NOINLINE bool td_ends_a_sequence(const td_plan *plan, td_text text, uint32_t drafted,
+                                    int64_t token, uint32_t first, uint32_t step) {
     const td_sequences *stops = &plan->texts.stop_sequences;
+    uint32_t index[TD_ROW_AXES];
+    td_row_index(plan, text.number * td_settled_together(plan), index);
     TD_ROLLED
     for (uint32_t i = first; i < stops->count; i += step) {
         td_tail sequence = td_sequence(&stops->ids, index, stops->stride, i);
@@ -73,11 +78,11 @@ TD_HOST_DEVICE bool td_ends_a_sequence(const td_plan *plan, const uint32_t *inde
     return false;
 }
 
-TD_HOST_DEVICE bool td_stops(const td_plan *plan, const uint32_t *index, td_text text,
-                             uint32_t drafted, int64_t token, uint32_t first, uint32_t step) {
+TD_INLINE bool td_stops(const td_plan *plan, const uint32_t *index, td_text text, uint32_t drafted,
+                        int64_t token, uint32_t first, uint32_t step) {
     return td_is_stop_token(plan, index, token, first, step) ||
-           (td_has_texts(plan) &&
-            td_ends_a_sequence(plan, index, text, drafted, token, first, step));
+           (td_has_texts(plan) && plan->texts.stop_sequences.count &&
+            td_ends_a_sequence(plan, text, drafted, token, first, step));
 }
 
 #define TD_PROPOSED_ENOUGH UINT32_MAX
@@ -97,14 +102,14 @@ TD_NOINLINE uint32_t td_count_proposed(const td_plan *plan, uint32_t number) {
     return TD_PROPOSED_ENOUGH;
 }
 
-/* What a row drew. */
+/* What a row drew. Its results are the call's own, so their types are known. */
 typedef struct td_drawn {
     int64_t token;
     uint32_t logprob, entropy, support; /* the floats as bits */
 } td_drawn;
 
 TD_HOST_DEVICE td_drawn td_read_drawn(const td_plan *plan, const uint32_t *index) {
-    td_drawn drawn = {td_load_item(&plan->tokens, index, 0), 0, 0, 0};
+    td_drawn drawn = {(int64_t)td_load_bits(td_array_item(&plan->tokens, index, 0), 8), 0, 0, 0};
     if (td_has_texts(plan) && plan->texts.logprobs) {
         drawn.logprob = (uint32_t)td_load_bits(td_array_item(&plan->logprob, index, 0), 4);
         drawn.entropy = (uint32_t)td_load_bits(td_array_item(&plan->entropy, index, 0), 4);

@@ -14,6 +14,7 @@ from . import _packing
 
 OVERLOADS = {"": (), ".uncaptured": (torch.Tag.cudagraph_unsafe,)}
 UPSTREAM = "Tensor? logprob_grad, Tensor? entropy_grad"
+MEMO_WORDS = 8  # as in csrc/core/plan/extras.h
 
 
 def _score(logits: torch.Tensor, *packed: Any) -> list[torch.Tensor]:
@@ -40,7 +41,7 @@ def _empty_score(logits: torch.Tensor, *packed: Any) -> list[torch.Tensor]:
 
 def _empty_memo(logits: torch.Tensor) -> torch.Tensor:
     """torch sees only its bits, or its checks would take the NaN of a padding row for a fault."""
-    return logits.new_empty((*logits.shape[:-1], 3), dtype=torch.int32)
+    return logits.new_empty((*logits.shape[:-1], MEMO_WORDS), dtype=torch.int32)
 
 
 def _shape(tokens: Any) -> tuple[int, ...]:

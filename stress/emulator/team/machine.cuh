@@ -24,6 +24,12 @@ inline float td_max_or_nan(float a, float b) {
     return a != a || a > b ? a : b;
 }
 
+#define td_leave_kernel() (void)0 /* the kernel then finds that it has nothing left to do */
+#define emulated_halves(pick, a, b) \
+    (pick((a) & 0xffff, (b) & 0xffff) | pick((a) >> 16, (b) >> 16) << 16)
+#define td_max_of_pairs(a, b) emulated_halves(TD_MAX, a, b)
+#define td_min_of_pairs(a, b) emulated_halves(TD_MIN, a, b)
+
 #define TD_HAS_PAIRS 1
 #define td_narrow_pair(low, high, type) (td_narrow_to(low, type) | td_narrow_to(high, type) << 16)
 #define td_max_of_bfloat16_pairs(a, b) emulated_pairs(a, b, TD_BFLOAT16)
