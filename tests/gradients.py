@@ -39,7 +39,7 @@ def score_gradient(logits, tokens, *, logprob_grad=None, entropy_grad=None, **se
         log_p = log_w - np.log(np.exp(log_w).sum())
         p = np.exp(log_p)
         entropy = -np.sum(p * log_p)
-        inverse = min(1 / each.temperature, rules.FLOAT32_MAX)
+        inverse = 1 / each.temperature
         scale = 1 if call.logprobs_of == "raw" else slopes(each.row)[members] * inverse
 
         inside = np.isin(each.columns, members)

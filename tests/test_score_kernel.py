@@ -1,6 +1,7 @@
-"""The GPU's kernel for `score` with no edit or filter, and which calls it takes."""
+"""The GPU's kernel for `score` with no edit, and which calls it takes."""
 
 import dataclasses
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from layouts import BFLOAT16, FLOATS, lay_out
 from rows import make_rows
 from score_problems import ScoreProblem
 from test_kernels import counting
+from tokendraw import reference
 
 NAN, INF = np.nan, np.inf
 PACKED_TYPES = FLOATS[:3]
@@ -53,29 +55,36 @@ def assert_served(kernels, call, **force):
 # ---- Which calls ----
 
 LOGITS = make_rows((4, 5003), dtype=BFLOAT16)
+SCORE, GENERAL = {"score": 4}, {"general": 4}
+# The settings, and the kernels for the scores and for their gradient from a memo
 ROUTES = {
-    "plain": ({}, "score"),
-    "temperature": ({"temperature": 0.7}, "score"),
-    "raw": ({"temperature": 0.7, "logprobs_of": "raw"}, "score"),
-    "unfiltered": ({"temperature": 0.7, "logprobs_of": "unfiltered"}, "score"),
-    "keep-given": ({"keep_given": True, "ties": "transformers", "seed": 3}, "score"),
-    "filters-that-are-off": ({"top_k": 0, "top_p": 1.0}, "score"),
-    "row-temperature": ({"temperature": np.linspace(0.5, 2, 4)}, "general"),
-    "greedy": ({"temperature": 0}, "general"),
-    "top-p": ({"top_p": 0.9}, "general"),
-    "banned": ({"banned": [3]}, "general"),
-    "ranks": ({"ranks": True}, "general"),
-    "ids": ({"ids": np.tile(np.arange(5003), (4, 1))}, "general"),
+    "plain": ({}, SCORE, SCORE),
+    "temperature": ({"temperature": 0.7}, SCORE, SCORE),
+    "raw": ({"temperature": 0.7, "logprobs_of": "raw"}, SCORE, SCORE),
+    "unfiltered": ({"temperature": 0.7, "top_p": 0.5, "logprobs_of": "unfiltered"}, SCORE, SCORE),
+    "keep-given": ({"keep_given": True, "ties": "transformers", "seed": 3}, SCORE, SCORE),
+    "filters-that-are-off": ({"top_k": 0, "top_p": 1.0}, SCORE, SCORE),
+    "row-temperature": ({"temperature": np.linspace(0.5, 2, 4)}, SCORE, SCORE),
+    "a-greedy-row": ({"temperature": np.arange(4)}, SCORE | {"general": 1}, SCORE),
+    "top-p": ({"top_p": 0.9}, SCORE, SCORE),
+    "row-top-k": ({"top_k": np.array([1, 50, 0, 700]), "min_p": 1e-4}, SCORE, SCORE),
+    "greedy": ({"temperature": 0}, GENERAL, SCORE),
+    "sigma": ({"top_n_sigma": 2}, GENERAL, SCORE),
+    "ranks": ({"ranks": True}, GENERAL, SCORE),
+    "typical": ({"typical_p": 0.9}, GENERAL, GENERAL),
+    "banned": ({"banned": [3]}, GENERAL, GENERAL),
+    "ids": ({"ids": np.tile(np.arange(5003), (4, 1))}, GENERAL, GENERAL),
 }
 
 
 @pytest.mark.parametrize("name", ROUTES)
 def test_a_call_takes_the_kernel_meant_for_it(name, kernels):
-    settings, route = ROUTES[name]
+    settings, forward, backward = ROUTES[name]
     call = problem(LOGITS, **settings)
-    assert kernels_of(kernels, call.check_score) == {route: 4}
-    assert kernels_of(kernels, lambda on: call.check_gradient(on, True)) == {route: 8}
-    assert kernels_of(kernels, lambda on: call.check_gradient(on, False)) == {"general": 4}
+    both = Counter(forward) + Counter(backward)
+    assert kernels_of(kernels, call.check_score) == forward
+    assert kernels_of(kernels, lambda on: call.check_gradient(on, True)) == both
+    assert kernels_of(kernels, lambda on: call.check_gradient(on, False)) == GENERAL
 
 
 @pytest.mark.parametrize(
@@ -182,6 +191,77 @@ def test_each_run_gives_the_same_bits(kernels):
     call = problem(LOGITS)
     runs = [(call.score(kernels), call.differentiate(kernels, True)) for _ in range(3)]
     assert len({(bits(s.logprob), bits(s.entropy), bits(g)) for s, g in runs}) == 1
+
+
+# ---- Filters, by counting ----
+
+CUTS = [
+    {"top_p": 0.95},
+    {"top_p": 0.3, "temperature": 2},
+    {"top_p": 0.9999, "temperature": 0.3},
+    {"top_k": 777},
+    {"top_k": 40, "top_p": 0.9},
+    {"top_k": 10**6, "min_p": 0.001},
+    {"top_k": 3000, "top_p": 0.99, "min_p": 1e-5},
+]
+each_cut = pytest.mark.parametrize("cut", CUTS, ids=str)
+each_tie_rule = pytest.mark.parametrize("ties", ["lowest-id", "keep", "transformers"])
+
+
+def around_the_cut(rows, **settings):
+    """For each row, the two last tokens that are kept and the two first that are not."""
+    kept = np.isfinite(reference.filter_logits(rows, check=False, **settings)).sum(-1)
+    ids = np.arange(rows.shape[-1]) * (-1 if settings["ties"] == "transformers" else 1)
+    ranked = [np.lexsort((ids, -row)) for row in rows.astype(np.float64)]
+    places = np.clip(kept[:, None] + np.arange(-2, 2), 0, rows.shape[-1] - 1)
+    return np.take_along_axis(np.array(ranked), places, -1) + settings.get("vocab_offset", 0)
+
+
+@each_cut
+@each_tie_rule
+@pytest.mark.parametrize("width", [9, 1003, 50_257])
+def test_tokens_around_a_cut(width, ties, cut, kernels):
+    kinds = ["normal", "broad", "rising", "falling"]
+    rows = np.concatenate([make_rows((2, width), kind, dtype=BFLOAT16) for kind in kinds])
+    settings = {**cut, "ties": ties, "vocab_offset": width % 100}
+    tokens = around_the_cut(rows := at_every_alignment(rows), **settings)
+    problem(rows, tokens, **settings).check_score(kernels)
+    one = tokens[np.arange(8), np.arange(8) % 4]
+    for keep_given in (False, True):
+        call = problem(rows, one, keep_given=keep_given, **settings)
+        assert kernels_of(kernels, call.check_score).get("general", 0) <= 1
+        call.check_gradient(kernels, with_memo=True)
+
+
+@each_cut
+@each_tie_rule
+def test_awkward_rows_under_a_cut(ties, cut, kernels):
+    """Among them, values that have no bin of their own: huge, tiny and masked."""
+    normal = make_rows((6, 4001), "normal")
+    normal[0, ::3], normal[1, ::3], normal[2, ::2] = 0, 1e-7, -1e-7
+    normal[3] *= 1e-6
+    normal[4] = normal[4] * 10 - 2030
+    normal[5] = normal[5] * 10 + 2000
+    rows = np.concatenate([awkward_rows(4001, BFLOAT16), normal.astype(BFLOAT16)])
+    tokens = around_the_cut(rows, ties=ties, **cut)
+    problem(rows, tokens, ties=ties, **cut).check_score(kernels)
+    problem(rows, tokens[:, 1], ties=ties, **cut).check(kernels)
+
+
+def test_a_cut_that_tiny_values_decide(kernels):
+    """Counting them as 0 would keep one token more, or fewer, at some of these shares."""
+    row = np.concatenate([[1.0, 0.5], np.full(2000, 4e-7)]).astype(BFLOAT16)
+    weights = np.exp(row.astype(np.float64))
+    share = np.float32(weights[0] / weights.sum() / (1 - 2.0**-20))
+    shares = (share.view(np.int32) + np.arange(-8, 8, dtype=np.int32)).view(np.float32)
+    call = problem(np.tile(row, (16, 1)), np.ones(16, int), top_p=shares)
+    assert set(call.scored.support) == {1, 2}
+    call.check_score(kernels)
+
+
+def test_bad_rows_under_a_cut(kernels):
+    call = spoiled(BFLOAT16)
+    dataclasses.replace(call, settings={"top_p": 0.9}).check(kernels)
 
 
 # ---- Bad rows and padding ----
