@@ -21,7 +21,6 @@
 #define TD_SMALL_K 100
 #define TD_WIDEST_BULK 4 /* warps for a row */
 
-TD_STATIC_ASSERT(sizeof(td_grid) <= 64, "it fits one line of the constant cache");
 TD_STATIC_ASSERT(sizeof(td_plan) / 16 <= UINT8_MAX, "the grid counts its vectors in a byte");
 TD_STATIC_ASSERT(sizeof(td_plan) + sizeof(td_grid) <= 4096, "they are a kernel's parameters");
 

@@ -26,7 +26,7 @@ typedef enum td_kernel {
     (TD_F(GREEDY) | TD_F(TOP_K) | TD_F(TOP_P) | TD_F(MIN_P) | TD_ORDERS | \
      TD_F(TRANSFORMERS_TIES) | TD_F(ROW_SETTINGS) | TD_F(REFUSED) | TD_F(SKIP))
 #define TD_BULK_SERVES (TD_PLAIN_SERVES | TD_F(KEEP_TIES) | TD_LOGPROBS | TD_F(DRAFTS))
-#define TD_SERVE_SERVES (TD_BULK_SERVES | TD_F(MIN_KEEP) | TD_PATCHES | TD_MASKS)
+#define TD_SERVE_SERVES (TD_BULK_SERVES | TD_F(MIN_KEEP) | (TD_PATCHES & ~TD_LIST_EDITS) | TD_MASKS)
 #define TD_SCORE_SERVES \
     (TD_F(SCORE) | TD_LOGPROBS | TD_TIE_RULES | TD_F(GREEDY) | TD_F(ROW_SETTINGS))
 #define TD_COUNTS_SERVE (TD_F(TOP_K) | TD_F(TOP_P) | TD_F(MIN_P)) /* there, for bfloat16 */
@@ -52,13 +52,12 @@ typedef struct td_device {
     uint32_t crews[TD_WIDEST_CREW + 1];
 } td_device;
 
-/* What a kernel needs before it has read the plan. It fits one line of the constant cache. */
+/* What a kernel needs before it has read the plan. What it needs first comes first, to share a
+ * line of the constant cache. */
 typedef struct td_grid {
     const char *data; /* of row 0; NULL unless rows are packed, lie on one axis, and can be read
                          before they are open */
     int64_t row_stride;
-    const uint8_t
-        *skip; /* a flag for each row; NULL unless they are adjacent, and rows lie on one axis */
     char *far; /* layout.far_bytes for each block; NULL if that is 0 */
     uint32_t count, slice_groups;
     uint32_t max_at, mass_at; /* this and the next line are for `plain` alone */
@@ -69,6 +68,7 @@ typedef struct td_grid {
     bool has_texts;   /* that take their tokens in this kernel */
     bool times_early; /* for `plain`: rows will race, and stream for longer than one warp times them
                        */
+    const uint8_t *skip; /* a flag for each row; NULL unless they are adjacent, on one axis */
 } td_grid;
 
 typedef struct td_launch {

@@ -28,7 +28,6 @@ static __global__ void __launch_bounds__(TD_MOST_THREADS)
             td_my_row.share = task % plan.shares;
         td_summarise_row(grid, task / plan.shares);
         td_finish_quickly();
-        td_continue_text(grid);
     }
 }
 

@@ -52,7 +52,6 @@ static __global__ void __launch_bounds__(TD_MOST_THREADS)
     }
     __syncthreads();
     td_finish_quickly();
-    td_continue_text(grid);
 }
 
 const void *td_plain_kernel(void) {

@@ -20,10 +20,12 @@
 TD_NOINLINE void td_finish_apart(void) {
     __syncthreads(); /* a route that gave up is done with the shortlist */
     td_finish(&td_my_row);
+    td_end_row();
 }
 
 TD_NOINLINE void td_report_apart(td_outcome outcome) {
     td_report(&td_my_row, outcome.kept, outcome.kept.max, outcome.winner);
+    td_end_row();
 }
 
 /* Whether the tally and the shortlist have all that the report needs. */
@@ -47,14 +49,14 @@ TD_INLINE void td_conclude(td_route route, bool settled, const td_outcome &outco
     }
     td_count_route(&td_my_plan, row, route);
     if (!reports)
-        return td_leave_if_done();
+        return td_end_row();
     if (!td_report_is_ready(row, outcome.kept))
         return td_report_apart(outcome);
     const uint32_t id = td_rank_id(outcome.winner, row->flip);
     const bool edited = TD_ON(row, RAW_LOGPROBS) && row->edits;
     td_put_report(row, &td_my_plan, row->tally_max, row->tally, td_list(row), id,
                   edited ? td_given_value(row, id) : td_rank_value(outcome.winner));
-    td_leave_if_done();
+    td_end_row();
 }
 
 /* Routes that call on the exact cut. Its loops take every register, so a kernel that held a value

@@ -13,7 +13,6 @@ static __global__ void __launch_bounds__(TD_MOST_THREADS)
     td_take_turn(grid);
     td_summarise_row(grid, td_cluster_number());
     td_finish_quickly();
-    td_continue_text(grid);
 }
 
 const void *td_serve_kernel(void) {

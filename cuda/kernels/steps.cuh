@@ -59,13 +59,19 @@ TD_INLINE bool td_is_skipped_early(const td_grid &grid, uint32_t number) {
     return grid.skip && grid.skip[number];
 }
 
-/* What only the last step reads travels meanwhile. For one warp. */
+/* What the last step reads travels meanwhile: reading back a result must otherwise wait for the
+ * rest of its line. For the warp that has just found the row's arrays, a lane for each. */
 TD_INLINE void td_expect_text(uint32_t number) {
-    const td_plan &plan = td_my_plan;
-    const td_array &stops = td_lane() % 2 ? plan.stop_tokens : plan.texts.stop_sequences.ids;
-    if (td_lane() < 2 && stops.length)
+    constexpr uint32_t read = 1u << TD_ARRAY_tokens | 1u << TD_ARRAY_stop_tokens |
+                              1u << TD_ARRAY_logprob | 1u << TD_ARRAY_entropy |
+                              1u << TD_ARRAY_support;
+    const td_texts &texts = td_my_plan.texts;
+    const td_array &stops = texts.stop_sequences.ids;
+    if ((td_my_plan.present & read) >> td_lane() & 1)
+        td_prefetch(td_my_row.views[td_lane()].data);
+    if (stops.length)
         td_prefetch((const char *)stops.data + number * stops.row_stride[0]);
-    td_prefetch(td_place_of_word(plan.texts.max_tokens, number));
+    td_prefetch(td_place_of_word(texts.max_tokens, number));
 }
 
 /* The two halves of opening a row. Each is for one warp, with no sync after. */
@@ -74,10 +80,10 @@ TD_INLINE void td_find_memory(const td_grid &grid, uint32_t number) {
     const td_plan *plan = &td_my_plan;
     uint32_t index[TD_ROW_AXES];
     td_row_index(plan, number, index);
-    if (grid.has_texts)
-        td_expect_text(number);
     if (td_lane() < TD_ARRAY_COUNT)
         td_find_array(plan, index, &td_my_row, td_lane());
+    if (grid.has_texts)
+        td_expect_text(number);
     if (td_lane() < TD_PIECE_COUNT)
         td_attach_piece(plan, &td_my_row, td_lane(), TD_NEAR_ORIGIN,
                         TD_SERVED & TD_F(FAR) ? grid.far + blockIdx.x * plan->layout.far_bytes
@@ -166,20 +172,20 @@ TD_INLINE void td_summarise_row(const td_grid &grid, uint32_t number) {
     __syncthreads();
 }
 
-/* Ends a lean kernel here, unless a text waits. A jump to its far end would miss the instruction
- * cache. */
-TD_INLINE void td_leave_if_done(void) {
-    if (!(TD_SERVED & TD_F(FAR)) && !td_has_texts(&td_my_plan))
-        td_leave_kernel();
-}
-
-/* The last step for a crew's row. Every team has read the text by now, or else none writes it. */
-TD_INLINE void td_continue_text(const td_grid &grid) {
-    if (!grid.has_texts || td_team() > 0)
+/* Every team has read the text by now, or else none writes it. */
+TD_NOINLINE void td_continue_text(void) {
+    if (td_team() > 0)
         return;
     __syncthreads(); /* the results are written */
     if (td_warp() == 0)
         td_settle_text(&td_my_plan, td_my_row.number);
+}
+
+/* Each way to a row's end finishes with this. Code after the point where they meet would cost
+ * every call registers. */
+TD_INLINE void td_end_row(void) {
+    if (__builtin_expect(td_has_texts(&td_my_plan) && !td_verifies(&td_my_plan), 0))
+        td_continue_text();
 }
 
 #endif

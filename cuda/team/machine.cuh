@@ -38,10 +38,6 @@ TD_INLINE float td_max_or_nan(float a, float b) {
 #define TD_HAS_PAIRS 0
 #endif
 
-TD_INLINE void td_leave_kernel(void) {
-    asm volatile("exit;" ::: "memory");
-}
-
 /* The greater, and the lesser, of two pairs of unsigned 16-bit integers. */
 #define td_max_of_pairs __vmaxu2
 #define td_min_of_pairs __vminu2

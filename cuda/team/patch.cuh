@@ -89,8 +89,7 @@ template <bool lists> TD_INLINE uint32_t td_build_patches_quickly(td_row *row) {
     const td_stretch columns = td_sliced_columns(row);
     const int64_t remembered =
         TD_ON(row, PENALTIES) ? TD_MIN(row->settings.history_length, row->plan->history.length) : 0;
-    const uint32_t start =
-        lists ? (uint32_t)TD_MIN(TD_MAX(row->settings.history_start, 0), TD_MAX_ITEMS) : 0;
+    const uint32_t start = (uint32_t)TD_MIN(TD_MAX(row->settings.history_start, 0), TD_MAX_ITEMS);
     const uint32_t prompt =
         (uint32_t)TD_MIN(TD_MAX(row->settings.prompt_length, start), TD_MAX_ITEMS) - start;
     td_bans bans = {};
@@ -226,7 +225,7 @@ TD_INLINE void td_value_all(td_row *row, const td_source &source, uint32_t patch
 
 /* With no sync after. */
 TD_INLINE void td_patch_row(td_row *row, const td_source &source) {
-    const bool lists = td_has(row, TD_LIST_EDITS) || row->settings.history_start > 0;
+    const bool lists = td_has(row, TD_LIST_EDITS);
     uint32_t patches = !td_can_patch_quickly(row) ? UINT32_MAX
                        : lists                    ? td_build_patches_with_lists(row)
                                                   : td_build_patches_quickly<false>(row);

@@ -94,7 +94,7 @@ TD_NOINLINE void td_write_slopes(const td_row *row, const td_slopes *given, td_r
                                  bool summarised) {
     const uint32_t groups = td_count_groups(row->skew, (uint32_t)row->plan->gradient.length);
     const td_range range = {lo, INT64_MAX};
-    const bool all = td_covers_row(row, range);
+    const bool all = td_covers_row(row, range); /* and then the summary may be of other values */
     const bool penalised =
         td_reads_through(row, TD_F(PENALTIES)) && row->settings.repetition_penalty != 1;
     const td_reader reader = td_make_reader(row);
@@ -104,7 +104,7 @@ TD_NOINLINE void td_write_slopes(const td_row *row, const td_slopes *given, td_r
     TD_ROLLED_IN_TEAMS
     for (uint32_t g = td_member() / TD_PARTS; g < groups; g += td_members() / TD_PARTS) {
         float buffer[TD_SPAN], results[TD_SPAN];
-        if (!given || g >= row->groups || (summarised && !td_group_reaches(row, g, lo))) {
+        if (!given || g >= row->groups || (summarised && !all && !td_group_reaches(row, g, lo))) {
             TD_EACH_VEC (j)
                 td_vec_store(results + j, td_vec_splat(0));
             td_put_slopes(row, g, results);

@@ -136,8 +136,7 @@ TD_INLINE void td_put_report(const td_row *row, const td_plan *plan, float max, 
         return;
 
     const td_scale scale = td_report_scale(row, max);
-    const td_softmax softmax = td_make_softmax(max, totals);
-    const double log_total = softmax.log_total;
+    const double log_total = td_log_total(totals);
     if (slots) {
         const td_rank forced = plan->force_drawn ? td_rank_of(value, id, row->flip) : INT64_MAX;
         TD_SHARE_RESULTS (i, places) {
@@ -155,7 +154,7 @@ TD_INLINE void td_put_report(const td_row *row, const td_plan *plan, float max, 
         td_put_float(&row->logprob, draw,
                      missing ? -INFINITY : td_logprob(scale, log_total, value));
     }
-    td_put_totals(row, (int64_t)totals.count, softmax.entropy);
+    td_put_totals(row, (int64_t)totals.count, td_entropy(totals, (float)log_total));
 }
 
 /* After the draws. `max` is that of all candidates, and `drawn` the winner if there is one draw.

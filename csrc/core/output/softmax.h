@@ -16,10 +16,17 @@ typedef struct td_softmax {
     float max, log_total, entropy;
 } td_softmax;
 
+TD_INLINE float td_log_total(td_totals totals) {
+    return log1pf((float)(totals.mass - 1));
+}
+
+TD_INLINE float td_entropy(td_totals totals, float log_total) {
+    return log_total - (float)totals.moment / (float)totals.mass;
+}
+
 TD_INLINE td_softmax td_make_softmax(float max, td_totals totals) {
-    const float log_total = log1pf((float)(totals.mass - 1));
-    const td_softmax softmax = {max, log_total,
-                                log_total - (float)totals.moment / (float)totals.mass};
+    const float log_total = td_log_total(totals);
+    const td_softmax softmax = {max, log_total, td_entropy(totals, log_total)};
     return softmax;
 }
 

@@ -24,7 +24,6 @@ inline float td_max_or_nan(float a, float b) {
     return a != a || a > b ? a : b;
 }
 
-#define td_leave_kernel() (void)0 /* the kernel then finds that it has nothing left to do */
 #define emulated_halves(pick, a, b) \
     (pick((a) & 0xffff, (b) & 0xffff) | pick((a) >> 16, (b) >> 16) << 16)
 #define td_max_of_pairs(a, b) emulated_halves(TD_MAX, a, b)
