@@ -7,6 +7,7 @@ memo holds a few numbers for each row, which spare `score_gradient` a pass over 
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 
 from .. import _native
@@ -60,7 +61,7 @@ def _gradient(
 ) -> torch.Tensor:
     settings = _packing.unpack(*packed)
     settings["check"] = False  # the forward pass has reported bad rows
-    gradient = _empty_gradient(logits)
+    gradient = _on_huge_pages(logits) if logits.is_cpu else _empty_gradient(logits)
     _native._score_gradient(
         logits,
         gradient=gradient,
@@ -74,6 +75,13 @@ def _gradient(
 
 def _empty_gradient(logits: torch.Tensor, *_: Any) -> torch.Tensor:
     return torch.empty_like(logits)
+
+
+def _on_huge_pages(logits: torch.Tensor) -> torch.Tensor:
+    """NumPy asks for those. On torch's, touching each page first takes longer than the gradient."""
+    memory = torch.from_numpy(np.empty(logits.nbytes, np.uint8)).untyped_storage()
+    strides = torch.empty_like(logits, device="meta").stride()
+    return logits.new_empty(0).set_(memory, 0, logits.shape, strides)
 
 
 def _snapshot(array: torch.Tensor) -> torch.Tensor:
