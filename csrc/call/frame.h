@@ -13,9 +13,9 @@
 #include "core/plan/features.h"
 #include "core/plan/settings.h"
 
-/* Each has a slot of its own, but torch's noise, which stands in for the seed. */
-#define TDC_MAX_VIEWS \
-    (TD_SETTING_COUNT + TD_ARRAY_COUNT + 1 + sizeof(td_completions) / sizeof(td_array))
+/* Each has a slot of its own, but torch's noise, which stands in for the seed. The 1 is the
+ * memo's. */
+#define TDC_MAX_VIEWS (TD_SETTING_COUNT + TD_ARRAY_COUNT + 1 + TD_COMPLETIONS_ARRAYS)
 
 #define TDC_NO_AXIS (-1)
 

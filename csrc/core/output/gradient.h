@@ -20,7 +20,7 @@
 /* Down to td_write_slopes, functions are a member's own. */
 
 /* How fast a token's edited logit moves with the given one. */
-TD_NOINLINE float td_slope_of_edits(const td_row *row, uint32_t slot) {
+TD_INLINE float td_slope_of_edits(const td_row *row, uint32_t slot) {
     const td_scratch *scratch = &row->scratch;
     if (!td_reads_through(row, TD_F(PENALTIES)))
         return 1;
@@ -38,6 +38,12 @@ TD_NOINLINE float td_slope_of_edits(const td_row *row, uint32_t slot) {
         x += scratch->biases[patch];
     return x > 0 ? TD_MIN(1 / row->settings.repetition_penalty, FLT_MAX)
                  : row->settings.repetition_penalty;
+}
+
+/* From the gradient of its edited logit. */
+TD_NOINLINE void td_put_edited_slope(const td_row *row, uint32_t slot, float slope) {
+    td_store_float(td_item(&row->gradient, slot - row->skew), row->gradient.type,
+                   slope * td_slope_of_edits(row, slot));
 }
 
 TD_NOINLINE void td_put_slopes_singly(const td_row *row, uint32_t g, const float *slopes) {
@@ -62,6 +68,11 @@ TD_INLINE void td_put_words(char *to, const void *from, size_t bytes) {
 #endif
 }
 
+TD_INLINE void td_narrow_span(const float *span, td_type type, uint16_t *to) {
+    TD_EACH_ITEM (j, )
+        to[j] = (uint16_t)td_narrow_to(span[j], type);
+}
+
 /* This member's span of group g. */
 TD_INLINE void td_put_slopes(const td_row *row, uint32_t g, const float *slopes) {
     const td_view to = row->gradient;
@@ -78,13 +89,8 @@ TD_INLINE void td_put_slopes(const td_row *row, uint32_t g, const float *slopes)
         td_put_words(td_item(&to, column), slopes, TD_SPAN * sizeof *slopes);
     } else {
         uint16_t halves[TD_SPAN];
-        if (to.type == TD_BFLOAT16) {
-            TD_EACH_ITEM (j, )
-                halves[j] = (uint16_t)td_narrow_to_bfloat16(slopes[j]);
-        } else {
-            TD_EACH_ITEM (j, )
-                halves[j] = (uint16_t)td_narrow_to_float16(slopes[j]);
-        }
+        to.type == TD_BFLOAT16 ? td_narrow_span(slopes, TD_BFLOAT16, halves)
+                               : td_narrow_span(slopes, TD_FLOAT16, halves);
         td_put_words(td_item(&to, column), halves, sizeof halves);
     }
 }
@@ -120,13 +126,12 @@ TD_NOINLINE void td_write_slopes(const td_row *row, const td_slopes *given, td_r
                          kept ? td_slopes_at(&slopes, td_vec_load(span + j)) : td_vec_splat(0));
         if (!all)
             td_keep(kept, results, 0, results);
-        if (penalised) {
-            const td_bits bits = td_reach(span, -FLT_MAX) &
-                                 (td_has_twins(row) ? TD_WHOLE_SPAN : td_touched_bits(row, g));
-            TD_EACH_SET (j, bits)
-                results[j] *= td_slope_of_edits(row, td_slot(g, j));
-        }
         td_put_slopes(row, g, results);
+        if (!penalised)
+            continue;
+        const td_bits touched = td_has_twins(row) ? TD_WHOLE_SPAN : td_touched_bits(row, g);
+        TD_EACH_BIT (j, touched & td_reach(span, -FLT_MAX))
+            td_put_edited_slope(row, td_slot(g, j), td_pick(results, j));
     }
 }
 
@@ -187,9 +192,8 @@ TD_NOINLINE void td_differentiate(const td_row *row, td_membership members, td_s
             pulls.cells
                 ? td_bits_float(td_find_cell(pulls, td_rank_id(token.rank, row->flip))->word)
                 : td_pull_of(row, j);
-        td_store_float(td_item(&row->gradient, token.slot - row->skew), row->gradient.type,
-                       td_slope_of_scored(slopes, td_rank_value(token.rank), own) *
-                           td_slope_of_edits(row, token.slot));
+        td_put_edited_slope(row, token.slot,
+                            td_slope_of_scored(slopes, td_rank_value(token.rank), own));
     }
 }
 

@@ -121,8 +121,7 @@ TD_NOINLINE void td_score_row(td_row *row, float max) {
 
 /* The gradient of a row that is only open. False, with nothing done, unless its memo serves. */
 TD_INLINE bool td_differentiate_by_memo(td_row *row) {
-    if (!TD_ON(row, GRADIENT) || !row->plan->memo.length ||
-        !td_has_only(row, TD_MEMO_SERVES | TD_SOURCES))
+    if (!TD_ON(row, GRADIENT) || !row->plan->memo.length || !td_has_only(row, TD_MEMO_SERVES))
         return false;
     const td_memo memo = td_read_memo(row->plan, row->index);
     td_membership members = {{NULL, 0}, memo.lo, TD_NO_RANK};

@@ -69,6 +69,7 @@ typedef struct td_completions {
     td_array logprobs, entropies, supports; /* as many again, if the call has those results */
 } td_completions;
 
+#define TD_COMPLETIONS_ARRAYS 8
 #define TD_MEMO_WORDS 8
 
 typedef struct td_extras {
