@@ -198,6 +198,7 @@ def test_lists_of_sequences_beside_two_leading_axes(backend):
         ([[[[]], [[]]], [[[]], [[]]]], [[[], []], [[], []]]),
         ([[None, [[0]]], [[], [[1, 4], [5]]]], [[[], [0]], [[], [4, 5]]]),
         ([None, [[[0]], [[1]]]], [[[], []], [[0], [1]]]),
+        ([[], [[[0]], [[1]]]], [[[], []], [[0], [1]]]),
     ]:
         expected = np.float32([[without(*each) for each in block] for block in banned])
         assert_equal(backend.filter_logits(rows, history=[1], banned_sequences=sequences), expected)
@@ -343,6 +344,11 @@ def test_history_start_hides_entries_from_every_edit(edit, change, start, seen, 
 )
 def test_history_start_moves_no_position(settings, expected, backend):
     assert_edited(backend, ROW, expected, history=[0, 1, 2, 3], presence_penalty=1, **settings)
+
+
+@pytest.mark.parametrize("none", [[], [[]], np.zeros((0, 2), int)], ids=repr)
+def test_a_list_of_no_sequences_needs_no_history(none, backend):
+    assert_edited(backend, ROW, ROW, banned_sequences=none)
 
 
 def test_history_start_skips_each_rows_left_padding(backend):

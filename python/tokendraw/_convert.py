@@ -173,14 +173,17 @@ def sequences(name: str, value: Any) -> object:
 
 
 def _stack_sequences(name: str, value: Any, levels: int) -> Array:
-    value = () if value is None else value.tolist() if hasattr(value, "tolist") else value
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if value is None or value in ([], ()):
+        return np.empty((0,) * levels, np.int64)
     if _is_row(value) and levels == 2:
         rows = np.asarray(token_lists(name, value))
         if rows.ndim == 2 or not rows.size:
             return rows if rows.size else np.empty((0, 0), np.int64)
     elif _is_row(value):
         parts = [_stack_sequences(name, part, levels - 1) for part in value]
-        if len({part.shape[:-2] for part in parts}) == 1:
+        leading = zip(*(part.shape[:-2] for part in parts), strict=True)
+        if all(len(set(sizes) - {0}) <= 1 for sizes in leading):  # an empty part fits any
             padded = np.full((len(parts), *np.max([x.shape for x in parts], 0)), -1, np.int64)
             for row, part in zip(padded, parts, strict=True):
                 row[tuple(map(slice, part.shape))] = part

@@ -301,9 +301,9 @@ class Call:
         skip = setting("skip", given.get("skip"), flag, self.batch, False)
         self.skip = np.broadcast_to(skip.astype(np.bool_), self.batch)
         self._read_columns(given)
+        self._read_sequences(given)
         self._read_history(given)
         self._read_lists(given)
-        self._read_sequences(given)
         self._read_bias(given)
         self._read_masks(given)
         self._read_results(given)
@@ -354,7 +354,7 @@ class Call:
         keys = ("repetition_penalty", "frequency_penalty", "presence_penalty", "dry_multiplier")
         on = {key: self.settings[key] != SETTINGS[key][0] for key in keys}
         on |= {key: self.settings[key] > 0 for key in ("no_repeat_ngram_size", "min_tokens")}
-        on["banned_sequences"] = np.array("banned_sequences" in given)
+        on["banned_sequences"] = np.array(self.banned_sequences.size > 0)
         for key, rows in on.items():
             if "history" not in given and np.any(rows):
                 raise ValueError(f"{key} is {given[key]} with no history; pass [] for none yet")
