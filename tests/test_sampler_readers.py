@@ -267,6 +267,20 @@ def test_a_prompt_length_is_asked_for_only_where_a_field_needs_one():
         assert tokens.tolist() == [6, 7]
 
 
+@pytest.mark.parametrize("dtype", [np.int8, np.uint32, np.uint64])
+@pytest.mark.parametrize(("min_length", "tokens"), [(3, [6, 7]), (300, [6, 6])])
+def test_min_length_takes_prompt_lengths_of_any_type(dtype, min_length, tokens):
+    sampler = Sampler.from_generation_config({"min_length": min_length, "eos_token_id": 7})
+    text = {"history": [PROMPT, [1, 2, 3, 4]], "prompt_length": np.array([2, 4], dtype)}
+    assert sampler([ROW, ROW], **text).tolist() == tokens
+
+
+def test_a_target_without_positions_is_refused_by_name_beside_a_ban_on_first_tokens():
+    sampler = Sampler.from_generation_config({"begin_suppress_tokens": [7]})
+    with pytest.raises(ValueError, match="target_logits has shape"):
+        sampler.verify([1], ROW, history=PROMPT, prompt_length=2)
+
+
 def test_raw_logprobs_are_never_those_of_edited_logits():
     config = {"begin_suppress_tokens": [7], "eos_token_id": 6}
     sampler = Sampler.from_generation_config(config, prompt_length=0, history=[], logprobs=1)

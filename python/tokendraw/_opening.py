@@ -26,6 +26,8 @@ class Opening(NamedTuple):
                 prompt = keywords["prompt_length"] = 0
             elif _convert.holds_objects(prompt):
                 prompt = _convert.setting("prompt_length", prompt, 0)
+            if isinstance(prompt, (np.ndarray, np.generic)) and prompt.dtype.kind in "iu":
+                prompt = prompt.astype(np.int64)  # the difference may be negative, or larger
             keywords["min_tokens"] = self.min_length - prompt
         if not self.first_banned:
             return logits
@@ -43,6 +45,8 @@ class Opening(NamedTuple):
                 "verify, and beside a minimum length; pass another, or begin_suppress_tokens=None"
             )
         if verifies:
+            if np.ndim(logits) < 2:
+                return logits  # for the call to refuse
             *sequences, positions, _ = np.shape(logits)
             ban["min_tokens"] = np.eye(1, positions, dtype=np.int64)[
                 (None,) * len(sequences) + (0,)
