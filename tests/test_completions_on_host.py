@@ -46,7 +46,12 @@ REFUSED = [
     ("stop_tokens", [1.5], TypeError),
     ("banned_sequences", [[[1]], [[2]]], ValueError),
     ("bias", [{1: 2.0}, None], ValueError),
+    ("bias", ([1, 2], [0.5]), ValueError),
+    ("bias", ([1], 0.5), ValueError),
+    ("ids", np.arange(100), ValueError),
+    ("ids", np.arange(100)[None], ValueError),
     ("mask", np.ones((2, 100), bool), ValueError),
+    ("bitmask", np.int32(7), ValueError),
     ("bitmask", np.ones(4), TypeError),
     ("order", "any", ValueError),
     ("stream", "default", TypeError),
@@ -98,6 +103,24 @@ def test_a_keyword_is_refused_at_the_start_and_in_each_call(name, value, error):
 def test_an_argument_is_refused_by_name(name, value, error):
     with pytest.raises(error, match=name):
         Completions(**{"prompts": PROMPTS, "max_tokens": 4, name: value})
+
+
+def test_a_tokenizers_whole_result_is_refused_with_the_way_out():
+    with pytest.raises(TypeError, match="prompts is a dict; pass its input_ids"):
+        Completions({"input_ids": PROMPTS}, 4)
+
+
+@pytest.mark.parametrize("name", ["stop_sequences", "banned_sequences"])
+@pytest.mark.parametrize("none", [[], (), np.zeros(0, int), [[]], [[], [], []]], ids=repr)
+def test_a_list_of_no_sequences_changes_nothing(name, none):
+    texts = pickle.loads(pickle.dumps(Completions(PROMPTS, 4, seed=1, **{name: none})))
+    assert texts_of(texts) == texts_of(Completions(PROMPTS, 4, seed=1))
+
+
+def test_drafts_of_another_batch_are_refused_beside_a_ban_on_first_tokens():
+    texts = Completions.from_generation_config(PROMPTS, {"begin_suppress_tokens": [1]})
+    with pytest.raises(ValueError, match="drafts has shape"):
+        texts.propose(LOGITS, [[1], [2]])
 
 
 def test_calls_that_cannot_be_right():

@@ -31,6 +31,8 @@ def mask(
         first = rows
     else:
         drafted = fetch("drafts", _convert.token_lists("drafts", drafts))
+        if drafted.shape[:-1] != rows.shape:
+            return given  # for the call to refuse
         first = rows & (drafted[..., :1] < 0).all(-1)
     if (first == first[0]).all():
         first = first[:1]

@@ -33,7 +33,7 @@ NEED_A_LOOK = frozenset({*REFUSED, *IDLE, "logprobs", "seed", "stream"})
 
 SEQUENCES = ("banned_sequences", "stop_sequences")
 LISTS = ("dry_breakers", "banned", "exempt", "stop_tokens")
-BY_POSITION = ("bias", "mask", "bitmask", "ids")  # which in verify may have an axis more
+BY_POSITION = ("bias", "mask", "bitmask")  # which in verify may have an axis more
 
 
 def without_refused(settings: Settings) -> Settings:
@@ -141,6 +141,9 @@ def _check_shape(name: str, value: Any, batch: int) -> None:
     if isinstance(value, tuple):
         for part_name, part in zip(("bias ids", "bias values"), value, strict=True):
             _check_shape(part_name, part, batch)
+        ids, values = (inspect(name, part).shape[-1] for part in value)
+        if ids != values:
+            raise ValueError(f"bias has {ids} ids and {values} values; pass as many of each")
         return
     if isinstance(value, (int, float, str)):
         return
@@ -149,11 +152,14 @@ def _check_shape(name: str, value: Any, batch: int) -> None:
     shape = inspect(name, value).shape
     each = f"for each of the {batch} prompts"
     if name in SEQUENCES:
-        fits, shared, wanted = len(shape) in (2, 3), 2, f"a list of sequences, or one list {each}"
+        fits = len(shape) in (2, 3) or shape == (0,)
+        shared, wanted = 2, f"a list of sequences, or one list {each}"
+    elif name == "ids":
+        fits, shared, wanted = len(shape) in (2, 3) and shape[0] == batch, 1, f"a row {each}"
     elif name in _keywords.TABLE and _keywords.TABLE[name].kind != "array":
         fits, shared, wanted = shape[1:] in ((), (1,)), 0, f"a scalar, or a value {each}"
     else:
-        fits = len(shape) <= 2 + (name in BY_POSITION)
+        fits = (name in ("bitmask", "bias values")) <= len(shape) <= 2 + (name in BY_POSITION)
         shared, wanted = 1, f"one row for all requests, or a row {each}"
     if not fits or (len(shape) > shared and shape[0] not in (1, batch)):
         raise ValueError(f"{name} has shape {shape}; pass {wanted}")

@@ -1,6 +1,7 @@
 """The state of a batch of requests: an array for each thing known of them, by name."""
 
 import reprlib
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,11 @@ def read_prompts(prompts: Any, attention_mask: Any) -> tuple[Array, Array]:
     """The prompts, moved left over their padding, and their lengths."""
     if isinstance(prompts, str) or (isinstance(prompts, (list, tuple)) and _has_text(prompts)):
         raise TypeError(f"prompts is {reprlib.repr(prompts)}; pass token ids, from a tokenizer")
+    if isinstance(prompts, Mapping):  # as a tokenizer returns
+        raise TypeError(
+            f"prompts is a {type(prompts).__name__}; pass its input_ids, and its attention_mask "
+            "by that name"
+        )
     ids = fetch("prompts", _convert.token_lists("prompts", prompts))
     if ids.shape == (0,):
         ids = ids.reshape(0, 0)
