@@ -258,6 +258,34 @@ def test_bad_arguments(settings, error, message):
         ops.score(**{"logits": logits, "tokens": tokens} | settings)
 
 
+@pytest.mark.parametrize("shape", [(BATCH, 6), (BATCH,)])
+def test_the_compiler_names_mismatched_shapes(shape):
+    logits, _ = make_inputs("cpu", (BATCH, 6, VOCAB))
+
+    def masked_sum(x, tokens):
+        return (ops.score(x[:, :-1], tokens).logprob * torch.ones(BATCH, 5)).sum()
+
+    with pytest.raises(RuntimeError, match=r"tokens has shape \(4,.*\(4, 5, 300\).*\[:, 1:\]"):
+        compiled(masked_sum)(logits, torch.zeros(shape).long())
+
+
+def test_rows_that_a_mask_picks_compile():
+    logits, tokens = make_inputs("cpu")
+
+    def picked(x):
+        return ops.score(x[tokens > 100], tokens[tokens > 100])
+
+    with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):
+        score = compiled(picked)(logits)
+    assert 0 < len(score.logprob) < BATCH
+    assert_equal(gradient_of(score, logits), gradient_of(picked(logits), logits))
+
+
+def test_the_plain_function_points_here_for_a_gradient():
+    with pytest.warns(UserWarning, match=r"call tokendraw\.torch\.score"):
+        tokendraw.score(*make_inputs("cpu"))
+
+
 def test_autocast_casts_nothing(device):
     logits, tokens = make_inputs(device)
     for dtype in torch.float32, torch.bfloat16, torch.float16:

@@ -97,7 +97,8 @@ def warn_of_gradient(name: str) -> None:
     if sys.modules["torch"].is_grad_enabled():
         warn(
             f"{name} requires a gradient, but tokendraw's results have none. Pass its detach(), "
-            "or call under torch.no_grad(); for a gradient, compute the values again in torch."
+            "or call under torch.no_grad(); for logprobs with a gradient, call "
+            "tokendraw.torch.score."
         )
 
 

@@ -29,6 +29,7 @@ def _score(logits: torch.Tensor, *packed: Any) -> list[torch.Tensor]:
 def _empty_score(logits: torch.Tensor, *packed: Any) -> list[torch.Tensor]:
     settings = _packing.unpack(*packed)
     scored, lead = _shape(settings["tokens"]), logits.shape[:-1]
+    _check_shapes(scored, tuple(logits.shape))
     results = [
         logits.new_empty(scored, dtype=torch.float32),
         logits.new_empty(lead, dtype=torch.float32),
@@ -38,6 +39,21 @@ def _empty_score(logits: torch.Tensor, *packed: Any) -> list[torch.Tensor]:
     if settings.get("ranks"):
         results.append(logits.new_empty(scored, dtype=torch.int64))
     return results
+
+
+def _check_shapes(tokens: tuple[int, ...], logits: tuple[int, ...]) -> None:
+    """Or the compiler would blame the first use of the results, before the op can refuse."""
+
+    def complaint() -> str:
+        return (
+            f"tokens has shape {tokens} and logits {logits}; pass tokens of shape {logits[:-1]}, "
+            "or with one more axis for several in each row. Nothing is shifted: the usual call is "
+            "score(logits[:, :-1], tokens[:, 1:])"
+        )
+
+    torch._check_value(len(logits) - len(tokens) in (0, 1), complaint)
+    for given, rows in zip(tokens, logits[:-1], strict=False):
+        torch._check_value(given == rows, complaint)
 
 
 def _empty_memo(logits: torch.Tensor) -> torch.Tensor:
