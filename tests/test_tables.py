@@ -72,6 +72,12 @@ def test_the_docstring_and_the_command_line_name_every_keyword_that_they_take():
     assert {name for name in _keywords.FILTERS if TABLE[name].kind != "array"} <= options.keys()
 
 
+def test_the_docstring_of_score_speaks_of_no_draw_of_its_own():
+    text = tokendraw.score.__doc__
+    assert {*re.findall(r"^    (\w+): ", text, re.M)} == parameters(tokendraw.score).keys()
+    assert not re.search("fresh entropy|TorchRNG|but n, logprobs", text)
+
+
 @pytest.mark.parametrize(
     "name", ["input", "tokens", "bias_ids", "bias_values", "drafts", "logprob"]
 )

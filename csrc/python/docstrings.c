@@ -38,7 +38,7 @@ static const char *const help[KEY_COUNT] = {
     [KEY_n] = "Makes this many independent draws from each row, on a new last axis.",
     [KEY_replace] = "False makes the n draws differ, and gives them best first.",
     [KEY_logprobs] = "Returns a Draw, with logprobs and this many of the best tokens.",
-    [KEY_logprobs_of] = "The distribution that they describe: 'kept', 'unfiltered' or 'raw'.",
+    [KEY_logprobs_of] = "The distribution that logprobs describe: 'kept', 'unfiltered' or 'raw'.",
     [KEY_force_drawn] = "Lists the drawn token last, if it is not among the best.",
     [KEY_out] = "An array to write the result into.",
     [KEY_skip] = "A bool for each row. Such a row is not read, and is never bad.",
@@ -78,7 +78,8 @@ static const struct prose score_prose = {
     "Give the logprob of tokens under the distribution that sample_logits() draws from.\n\n"
     "Nothing is shifted: logits[b, t] scores tokens[b, t]. For a gradient, call\n"
     "tokendraw.torch.score." ONLY_FOR_THE_COIN,
-    "A Score, of arrays in the input's library and on its device.\n\n"
+    "A Score, of arrays in the input's library and on its device. A logprob is -inf outside\n"
+    "    the distribution, 0 for padding, and NaN in a bad row.\n\n"
     ">>> score([1.0, 3.0, 3.0], [0, 1], top_k=2).logprob.astype(float).round(3).tolist()\n"
     "[-inf, -0.693]"};
 
@@ -135,22 +136,28 @@ static void write_signature(FILE *text, const signature *function, const keyword
     fputs(")\n--\n\n", text);
 }
 
+static const char *help_for(const signature *function, keyword key) {
+    if (function->groups & SCORING && key == KEY_seed)
+        return "That of the draw, an integer or one for each row. Only XTC needs it.";
+    return help[key];
+}
+
 static void write_arguments(FILE *text, const signature *function, const keyword *keys, int count) {
     fprintf(text, "Args:\n    %s: %s\n", tdpy_keyword_name(function->input), help[function->input]);
     if (function->groups & SCORING)
         fprintf(text, "    tokens: %s\n", help[KEY_tokens]);
     for (int i = 0; i < count; i++)
         if (help[keys[i]])
-            fprintf(text, "    %s: %s\n", tdpy_keyword_name(keys[i]), help[keys[i]]);
+            fprintf(text, "    %s: %s\n", tdpy_keyword_name(keys[i]), help_for(function, keys[i]));
     for (int i = 0; i < count; i++)
         if (!help[keys[i]])
             fprintf(text, "    %s: See docs/api.md%s.\n", tdpy_keyword_name(keys[i]),
                     tdpy_keyword_group(keys[i]) == EDIT     ? ", under EDIT"
                     : tdpy_keyword_group(keys[i]) == FILTER ? ", under FILTER"
                                                             : "");
-    fputs("\nEach numeric setting but n, logprobs and vocab_offset may also be one value for each "
-          "row.\n\n",
-          text);
+    fprintf(text,
+            "\nEach numeric setting but %svocab_offset may also be one value for each row.\n\n",
+            function->groups & DRAW ? "n, logprobs and " : "");
 }
 
 const char *tdpy_write_docstring(const signature *function) {
