@@ -15,7 +15,8 @@
 #define TD_SHARE_OF_TOP (TD_LIST_USUAL * 3 / 4)
 #define TD_NEAR_OF_TWO (104 * 1024) /* two blocks leave a cache for the loads in flight */
 
-#define TD_SCORE_SHARE 16 /* vectors, that a thread of `score` reads before a block grows */
+#define TD_SCORE_LOAD 1900 /* threads for each multiprocessor: about two waves */
+#define TD_SCORE_SHARE 16  /* vectors, that a thread of `score` reads before a block grows */
 
 #define TD_BULK_ROWS 4 /* of a block, where each has one warp; not tuned */
 #define TD_SMALL_K 100
@@ -283,6 +284,10 @@ static void choose_score(const td_device *device, td_launch *launch) {
     uint32_t threads = TD_LEAST_THREADS;
     while (threads < TD_MOST_THREADS && (int64_t)threads * TD_SCORE_SHARE < vectors)
         threads *= 2;
+    /* Where rows are many, smaller blocks hide one another's ends. */
+    const uint64_t enough = (uint64_t)device->multiprocessors * TD_SCORE_LOAD * (backward ? 4 : 1);
+    while (threads > TD_LEAST_THREADS && (uint64_t)plan->row_count * threads / 2 >= enough)
+        threads /= 2;
     threads = plan->trial.threads ? TD_MIN(plan->trial.threads, TD_MOST_THREADS) : threads;
     launch->scorers = counted && !backward ? TD_MOST_THREADS : threads;
     launch->score_bytes = counted && !backward ? TD_VALUE_BINS * sizeof(uint32_t) : 0;

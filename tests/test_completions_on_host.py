@@ -186,7 +186,9 @@ def test_later_draws_keep_no_memory_and_convert_nothing(monkeypatch):
 # ---- Seeds ----
 
 
-@pytest.mark.parametrize("seed", [None, [1, None, 3], np.random.default_rng(0)], ids=repr)
+@pytest.mark.parametrize(
+    "seed", [None, [1, None, 3], np.random.default_rng(0)], ids=["none", "list", "generator"]
+)
 def test_the_seed_is_shown_and_repeats_the_run(seed):
     texts = Completions(PROMPTS, 6, seed=seed)
     assert texts_of(texts) == texts_of(Completions(PROMPTS, 6, seed=texts.seed))

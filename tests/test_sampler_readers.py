@@ -366,3 +366,12 @@ def test_what_completions_cannot_take_from_a_config():
         reader.read_for_completions({"max_length": 5}, {}, [2, 5])
     with pytest.warns(UserWarning, match=r"stop_strings=\['a'\], which Completions ignores"):
         reader.read_for_completions({"stop_strings": ["a"], "num_return_sequences": 1}, {}, [2])
+
+
+def test_another_programs_stop_strings_do_not_stop_a_config_from_loading():
+    config = {"eos_token_id": "</s>", "stop_tokens": ["</s>"], "skip": "never"}
+    with pytest.warns(UserWarning, match="stop_tokens=.*skip='never', which tokendraw does not"):
+        sampler = Sampler.from_generation_config(config)
+    assert sampler([0.0, 1.0]) == 1
+    with pytest.raises(TypeError, match="stop_tokens"):
+        Sampler.from_generation_config({}, stop_tokens=["</s>"])

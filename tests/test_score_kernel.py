@@ -259,6 +259,12 @@ def test_a_cut_that_tiny_values_decide(kernels):
     call.check_score(kernels)
 
 
+@each_tie_rule
+def test_a_top_k_that_ends_among_tiny_values(ties, kernels):
+    rows = np.array([[2, 1, 1e-8, 1e-9, 1e-10], [2, 1, 0.0, -0.0, -0.0]]).astype(BFLOAT16)
+    problem(rows, np.ones(2, int), top_k=3, top_p=0.6, ties=ties).check(kernels)
+
+
 def test_bad_rows_under_a_cut(kernels):
     call = spoiled(BFLOAT16)
     dataclasses.replace(call, settings={"top_p": 0.9}).check(kernels)

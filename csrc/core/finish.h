@@ -22,11 +22,10 @@ TD_NOINLINE float td_allow_stop_tokens(td_row *row) {
     td_team_sync(); /* all have seen the row as it was */
     if (td_leads()) {
         row->features &= ~TD_F(MIN_TOKENS);
-        row->edits &= ~(TD_PATCHES | TD_F(CHAINED));
         row->tallied = row->tallied && row->features & TD_F(RAW_LOGPROBS);
     }
     td_team_sync();
-    td_patch_again(row);
+    td_value_patches_again(row);
     td_summarise(row, td_first_group(row), row->slice.end);
     td_team_sync();
     return td_row_max(row);

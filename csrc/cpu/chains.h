@@ -18,9 +18,9 @@
  * the next link, or 0. In place of link 0 stands the number of patches. The bias has the first
  * links, in reverse, so that a chain meets its entries in the order of the list. */
 #define TD_LINK_OCCURS TD_GROUP
-#define TD_LINK_EXEMPT (2 * TD_GROUP)
-#define TD_LINK_BAN (3 * TD_GROUP)
-#define TD_LINK_SHIFT 8
+#define TD_LINK_LISTED (7 * 2 * TD_GROUP) /* the marks of the lists, over TD_LINK_TO_MARK */
+#define TD_LINK_TO_MARK (TD_LISTED_STOP / (2 * TD_GROUP))
+#define TD_LINK_SHIFT 10
 
 /* Returns the number of the last link. */
 TD_INLINE uint32_t td_chain_window(const td_row *row, td_window window, td_type type, uint32_t n) {
@@ -54,7 +54,7 @@ TD_NOINLINE void td_chain_lists(const td_row *row, const td_bans *bans, uint32_t
             continue;
         uint32_t *head = &row->scratch.heads[slot / TD_GROUP];
         row->scratch.links[++n] =
-            *head << TD_LINK_SHIFT | (ban ? TD_LINK_BAN : TD_LINK_EXEMPT) | slot % TD_GROUP;
+            *head << TD_LINK_SHIFT | td_mark_at(bans, i) / TD_LINK_TO_MARK | slot % TD_GROUP;
         *head = n;
     }
 }
@@ -94,8 +94,8 @@ TD_INLINE uint64_t td_follow_chain(const td_row *row, uint32_t g) {
         marks[j] = touched >> j & 1 ? marks[j] : 0;
         touched |= UINT64_C(1) << j;
         if (link > biased) {
-            if (links[link] & TD_LINK_EXEMPT)
-                marks[j] |= links[link] & TD_LINK_OCCURS ? TD_LISTED_BAN : TD_LISTED_EXEMPT;
+            if (links[link] & TD_LINK_LISTED)
+                marks[j] |= (links[link] & TD_LINK_LISTED) * TD_LINK_TO_MARK;
             else
                 td_mark_seen(&marks[j], links[link] & TD_LINK_OCCURS);
             continue;

@@ -35,8 +35,9 @@ TD_NOINLINE void td_patch_row(td_row *row) {
         td_mend_summary(row, lazily);
 }
 
-TD_INLINE void td_patch_again(td_row *row) {
-    td_build_patches(row, false);
+/* Each read works them out. */
+TD_INLINE void td_value_patches_again(td_row *row) {
+    (void)row;
 }
 
 #endif

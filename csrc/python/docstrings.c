@@ -106,7 +106,7 @@ static const char verify_doc[] =
     "[1, 0, -1]";
 
 static bool is_positional(const signature *function, keyword key) {
-    for (int i = 0; i < function->positional_count; i++)
+    for (int i = 0; i < COUNT_OF(function->positional) && i < function->positional_count; i++)
         if (function->positional[i] == key)
             return true;
     return false;
@@ -124,11 +124,11 @@ static int sort_by_group(const signature *function, keyword keys[KEY_COUNT]) {
 
 static void write_signature(FILE *text, const signature *function, const keyword *keys, int count) {
     fprintf(text, "%s(%s", function->name, tdpy_keyword_name(function->input));
-    if (function->groups & SCORING)
-        fputs(", tokens", text);
-    for (int i = 1; i < function->positional_count && !(function->groups & SCORING); i++)
-        fprintf(text, ", %s=%s", tdpy_keyword_name(function->positional[i]),
-                tdpy_say_default(function->positional[i]).text);
+    for (int i = 1; i < COUNT_OF(function->positional) && i < function->positional_count; i++) {
+        const keyword key = function->positional[i];
+        fprintf(text, key == KEY_tokens ? ", %s" : ", %s=%s", tdpy_keyword_name(key),
+                tdpy_say_default(key).text);
+    }
     fputs(", *", text);
     for (int i = 0; i < count; i++)
         if (!is_positional(function, keys[i]))

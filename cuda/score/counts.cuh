@@ -137,7 +137,9 @@ TD_INLINE void td_score_by_counts(const td_plan &plan, const uint32_t *index,
     td_totals totals = {0, 0, 0};
     td_rank last =
         INT64_MAX; /* the lowest value kept, and unless all are, how many of its tokens */
-    bool unsure = meets_tiny && (blur > 0x1p-10 || fabs(tiny_weight - least) <= tiny_weight * blur);
+    /* A tiny bin is no set of ties, so top-k cannot extend its cut over one. */
+    bool unsure = meets_tiny && (blur > 0x1p-10 || (whole_k && by_k && by_p) ||
+                                 fabs(tiny_weight - least) <= tiny_weight * blur);
     each_bin([&](float value, double weight, uint32_t n, uint32_t all) {
         uint32_t kept = td_count_before(target - doubt, before, weight, n);
         unsure |= doubt > 0 && kept != td_count_before(target + doubt, before, weight, n);

@@ -172,8 +172,8 @@ TD_NOINLINE uint32_t td_build_patches_apart(td_row *row) {
     return td_build_patches(row, false);
 }
 
-/* A thread's share of n listed patches, from number `first` on: each one's value takes the place of
- * its marks. */
+/* A thread's share of n listed patches, from number `first` on: as a rule, each one's value takes
+ * the place of its marks. */
 TD_INLINE void td_value_patches(const td_row *row, const td_source &source, uint32_t first,
                                 uint32_t n) {
     constexpr int depth = 4;
@@ -237,8 +237,13 @@ TD_INLINE void td_patch_row(td_row *row, const td_source &source) {
     td_value_all(row, source, patches, listed);
 }
 
-TD_INLINE void td_patch_again(td_row *row) {
-    td_value_all(row, td_my_source, td_build_patches_apart(row), false);
+TD_INLINE void td_value_patches_again(td_row *row) {
+    uint32_t mine = 0, patches = 0;
+    TD_EACH_GROUP (g, row)
+        mine +=
+            td_reads_through(row, TD_PATCHES) ? td_count_ones(td_touched_in(&row->scratch, g)) : 0;
+    td_team_count(mine, &patches);
+    td_value_all(row, td_my_source, patches, false);
     __syncthreads(); /* the values are known */
 }
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from . import _convert, _keywords
+from . import _convert, _keywords, _native
 from ._results import warn
 
 # Every keyword of ours is followed. These are held even where the config has none.
@@ -21,6 +21,8 @@ UNSET: dict[str, Any] = {
 }
 # As a bool, each of these is a server's switch and not our keyword.
 NAMESAKES = ("stream", "logprobs")
+# Other programs have fields of these names too, for strings and the like.
+COMMON_WORDS = ("banned", "banned_sequences", "exempt", "stop_tokens", "skip", "replace")
 CUTOFFS = ("epsilon_cutoff", "eta_cutoff")  # which transformers leaves off from 1 up
 
 # Fields that we follow under other names. `first_banned` and `min_length` are no keywords: they
@@ -107,7 +109,12 @@ TO_SILENCE = "pass None for a field to leave it out"
 
 def read(config: Any, overrides: dict[str, Any]) -> dict[str, Any]:
     """Sampler's arguments, and `first_banned` and `min_length` if the config has them."""
-    settings, fields = _read(dict(_fields_of(config)), overrides)
+    stored = dict(_fields_of(config))
+    try:
+        _ids(stored, "eos_token_id")
+    except TypeError:  # a Sampler draws without it, and a minimum length warns of the lack
+        del stored["eos_token_id"]
+    settings, fields = _read(stored, overrides)
     counts_new_tokens = fields.get("min_new_tokens") and "min_tokens" not in overrides
     if counts_new_tokens and "min_tokens" in settings and settings.get("prompt_length") is None:
         raise ValueError(
@@ -246,6 +253,11 @@ def _count(fields: dict[str, Any], name: str) -> int:
 
 
 def _is_ours(name: str, value: Any) -> bool:
+    if name in COMMON_WORDS:
+        try:
+            _native._check_settings(**{name: value})
+        except (TypeError, ValueError):
+            return False
     return name in _keywords.DEFAULTS and not (name in NAMESAKES and isinstance(value, bool))
 
 

@@ -4,6 +4,7 @@
 #define TD_CORE_EDITS_BANS_H
 
 #include "core/edits/history.h"
+#include "core/edits/logit.h"
 #include "core/plan/sequences.h"
 #include "core/row/span.h"
 #include "core/row/team.h"
@@ -53,6 +54,13 @@ TD_NOINLINE td_bans td_find_bans(const td_row *row) {
     if (plan->sequence_count && windows[0].end) /* so that not each of them crosses a padded end */
         bans.own.end = td_count_back(windows[0].ids, windows[0].end, 1) + 1;
     return bans;
+}
+
+/* Past the bans, places stand for the exempt tokens. */
+TD_INLINE uint32_t td_mark_at(const td_bans *bans, uint32_t i) {
+    if (i >= bans->count)
+        return TD_LISTED_EXEMPT;
+    return i >= bans->stops && i < bans->sequences ? TD_LISTED_STOP : TD_LISTED_BAN;
 }
 
 /* The id that a place bans, or a negative number. A member's own. */

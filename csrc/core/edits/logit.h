@@ -4,12 +4,13 @@
 
 #include "core/row/team.h"
 
-/* A patch's marks: four flags, and how often its token occurs after the prompt. */
+/* A patch's marks: five flags, and how often its token occurs after the prompt. */
 #define TD_IN_PROMPT UINT32_C(0x80000000)
 #define TD_BIASED UINT32_C(0x40000000)
 #define TD_LISTED_BAN UINT32_C(0x20000000)
 #define TD_LISTED_EXEMPT UINT32_C(0x10000000)
-#define TD_OCCURRENCES (TD_LISTED_EXEMPT - 1)
+#define TD_LISTED_STOP UINT32_C(0x08000000) /* a ban, while the row has MIN_TOKENS */
+#define TD_OCCURRENCES (TD_LISTED_STOP - 1)
 
 #define TD_BANNED UINT32_MAX /* as a run */
 
@@ -70,8 +71,12 @@ TD_INLINE float td_apply_patch(const td_row *row, uint32_t patch, float x) {
     const td_scratch *scratch = &row->scratch;
     const uint32_t marks = scratch->marks[patch];
     x = marks & TD_BIASED ? x + scratch->biases[patch] : x;
-    if (TD_SERVED & TD_LIST_EDITS && marks & (TD_LISTED_BAN | TD_LISTED_EXEMPT))
-        return marks & TD_LISTED_BAN ? -INFINITY : x;
+    if (TD_SERVED & TD_LIST_EDITS && marks & (TD_LISTED_BAN | TD_LISTED_EXEMPT | TD_LISTED_STOP)) {
+        if (marks & TD_LISTED_BAN || (marks & TD_LISTED_STOP && TD_ON(row, MIN_TOKENS)))
+            return -INFINITY;
+        if (marks & TD_LISTED_EXEMPT)
+            return x;
+    }
     x = td_penalise(&row->settings, marks, x);
     const uint32_t run = td_has(row, TD_REPEATS) ? scratch->runs[patch] : 0;
     return run ? td_penalise_run(&row->settings, run, x) : x;

@@ -126,7 +126,7 @@ TD_NOINLINE void td_mark_lists(const td_row *row, td_table columns, td_bans bans
         const uint32_t patch = td_patch_named(&to, ban ? td_banned_at(row, &bans, i)
                                                        : td_id_at(&row->exempt, i - bans.count));
         if (patch != TD_NO_SLOT)
-            td_atomic_or(&to.scratch.marks[patch], ban ? TD_LISTED_BAN : TD_LISTED_EXEMPT);
+            td_atomic_or(&to.scratch.marks[patch], td_mark_at(&bans, i));
     }
 }
 

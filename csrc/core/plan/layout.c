@@ -54,7 +54,7 @@ static void size_pieces(td_plan *plan, bool patches_first, size_t *sizes) {
     TD_NEED_FOR_EACH_GROUP(touched, TD_GROUP / 32);
     TD_NEED_FOR_EACH_GROUP(starts, 1);
     TD_NEED(marks, patches);
-    if (patches_first && features & TD_F(GRADIENT))
+    if (patches_first && features & (TD_F(GRADIENT) | TD_F(MIN_TOKENS)))
         TD_NEED(values, patches);
     if (!patches_first) {
         TD_NEED_FOR_EACH_GROUP(stale, 1);

@@ -71,7 +71,7 @@ typedef struct td_scratch {
 
     TD_PIECE_OF(uint32_t) marks; /* for each patch: see core/edits/logit.h */
     TD_PIECE_OF(float)
-    values; /* once a GPU streams the row; in place of those, but for a gradient */
+    values; /* once a GPU streams the row; in place of those, unless they are needed again */
     TD_PIECE_OF(float) biases;
     TD_PIECE_OF(uint32_t) runs;
 

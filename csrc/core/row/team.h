@@ -148,8 +148,8 @@ TD_INLINE uint32_t td_queue(const td_row *row, const float *values, float floor)
 /* The same in any order, for a pass whose result does not depend on that. */
 TD_INLINE uint32_t td_queue_anyhow(const td_row *row, const float *values, float floor);
 
-/* Builds the patches of a row that had others, ready for td_read_span. A team's own. */
-TD_INLINE void td_patch_again(td_row *row);
+/* Once a row has lost MIN_TOKENS, for a back end that keeps its patches' values. A team's own. */
+TD_INLINE void td_value_patches_again(td_row *row);
 
 /* A value that at least m tokens reach, and few more; or -inf. */
 typedef struct td_floor {
