@@ -285,7 +285,7 @@ static void choose_score(const td_device *device, td_launch *launch) {
     while (threads < TD_MOST_THREADS && (int64_t)threads * TD_SCORE_SHARE < vectors)
         threads *= 2;
     /* Where rows are many, smaller blocks hide one another's ends. */
-    const uint64_t enough = (uint64_t)device->multiprocessors * TD_SCORE_LOAD * (backward ? 4 : 1);
+    const uint64_t enough = (uint64_t)device->multiprocessors * TD_SCORE_LOAD * (backward ? 8 : 1);
     while (threads > TD_LEAST_THREADS && (uint64_t)plan->row_count * threads / 2 >= enough)
         threads /= 2;
     threads = plan->trial.threads ? TD_MIN(plan->trial.threads, TD_MOST_THREADS) : threads;

@@ -150,7 +150,9 @@ def main(name: str, device: str, batch: int, max_tokens: int) -> None:
 
     print(f"first text: {PROMPTS[0] + tokenizer.decode(ours['eager'][0])!r}")
     if on_gpu:
-        print(f"the graph's texts are the eager ones: {ours['graph'] == ours['eager']}")
+        # A text repeats if its logits do. In a large batch, a model's may differ from run to run.
+        same = sum(a == b for a, b in zip(ours["graph"], ours["eager"], strict=True))
+        print(f"{same} of the graph's {batch} texts are the eager ones")
 
 
 if __name__ == "__main__":

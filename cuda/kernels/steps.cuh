@@ -59,21 +59,6 @@ TD_INLINE bool td_is_skipped_early(const td_grid &grid, uint32_t number) {
     return grid.skip && grid.skip[number];
 }
 
-/* What the last step reads travels meanwhile: reading back a result must otherwise wait for the
- * rest of its line. For the warp that has just found the row's arrays, a lane for each. */
-TD_INLINE void td_expect_text(uint32_t number) {
-    constexpr uint32_t read = 1u << TD_ARRAY_tokens | 1u << TD_ARRAY_stop_tokens |
-                              1u << TD_ARRAY_logprob | 1u << TD_ARRAY_entropy |
-                              1u << TD_ARRAY_support;
-    const td_texts &texts = td_my_plan.texts;
-    const td_array &stops = texts.stop_sequences.ids;
-    if ((td_my_plan.present & read) >> td_lane() & 1)
-        td_prefetch(td_my_row.views[td_lane()].data);
-    if (stops.length)
-        td_prefetch((const char *)stops.data + number * stops.row_stride[0]);
-    td_prefetch(td_place_of_word(texts.max_tokens, number));
-}
-
 /* The two halves of opening a row. Each is for one warp, with no sync after. */
 
 TD_INLINE void td_find_memory(const td_grid &grid, uint32_t number) {
@@ -82,8 +67,6 @@ TD_INLINE void td_find_memory(const td_grid &grid, uint32_t number) {
     td_row_index(plan, number, index);
     if (td_lane() < TD_ARRAY_COUNT)
         td_find_array(plan, index, &td_my_row, td_lane());
-    if (grid.has_texts)
-        td_expect_text(number);
     if (td_lane() < TD_PIECE_COUNT)
         td_attach_piece(plan, &td_my_row, td_lane(), TD_NEAR_ORIGIN,
                         TD_SERVED & TD_F(FAR) ? grid.far + blockIdx.x * plan->layout.far_bytes
@@ -141,6 +124,26 @@ TD_INLINE void td_prepare_patches(const td_grid &grid, uint32_t number) {
         ((uint4 *)(home + plan.layout.offset[piece]))[i] = {0, 0, 0, 0};
 }
 
+/* For one warp, once the stream can no longer push them out of the cache: what the last step reads
+ * travels during the finish. Reading back a result would otherwise wait for the rest of its line.
+ */
+TD_INLINE void td_expect_text(void) {
+    constexpr uint32_t read = 1u << TD_ARRAY_tokens | 1u << TD_ARRAY_stop_tokens |
+                              1u << TD_ARRAY_logprob | 1u << TD_ARRAY_entropy |
+                              1u << TD_ARRAY_support;
+    const td_texts &texts = td_my_plan.texts;
+    const td_array &stops = texts.stop_sequences.ids;
+    const uint32_t number = td_my_row.number;
+    if ((td_my_plan.present & read) >> td_lane() & 1)
+        td_prefetch(td_my_row.views[td_lane()].data);
+    if (stops.length)
+        td_prefetch((const char *)stops.data + number * stops.row_stride[0]);
+    td_prefetch(td_place_of_word(texts.steps, number));
+    td_prefetch(td_place_of_word(texts.prompt_lengths, number));
+    td_prefetch(td_place_of_word(texts.max_tokens, number));
+    td_prefetch(texts.finished + number);
+}
+
 /* Opens, patches and summarises a row of any kind, once the plan is copied. */
 TD_INLINE void td_summarise_row(const td_grid &grid, uint32_t number) {
     td_row *row = &td_my_row;
@@ -169,6 +172,8 @@ TD_INLINE void td_summarise_row(const td_grid &grid, uint32_t number) {
         td_stream(row, {source, row->slice, td_make_summariser(row), blockDim.x});
         td_count_route(&td_my_plan, row, TD_ROUTE_streamed);
     }
+    if (__builtin_expect(grid.has_texts, 0) && td_is_warp_from_last(0))
+        td_expect_text();
     __syncthreads();
 }
 
