@@ -144,7 +144,7 @@ static td_status run(const td_call *call, void *workspace, size_t bytes, cudaStr
                                              launch.crew, launch.starts_early, arguments);
     if (enqueued && launch.settlers) {
         enqueued = enqueue(td_settle_kernel(), {launch.settlers, TD_WARP, 0, stream}, 1,
-                           launch.settles_early, arguments + 1);
+                           launch.settles_early, arguments);
     }
     return enqueued ? TD_OK : TD_CUDA_FAILED;
 }

@@ -13,12 +13,12 @@ from pathlib import Path
 
 # With nvcc 13.0. The size is the cubin's, and `shared` must fit TD_STATIC_NEAR.
 BUDGETS = {
-    "general": {"registers": 128, "stack": 1344, "shared": 8192, "KiB": 1800},
-    "serve": {"registers": 128, "stack": 688, "shared": 8192, "KiB": 1020},
-    "bulk": {"registers": 128, "stack": 720, "shared": 8192, "KiB": 810},
-    "plain": {"registers": 128, "stack": 480, "shared": 8192, "KiB": 620},
-    "score": {"registers": 64, "stack": 128, "shared": 8192, "KiB": 200},
-    "settle": {"registers": 32, "stack": 0, "shared": 0, "KiB": 24},
+    "general": {"registers": 128, "stack": 1632, "shared": 8192, "KiB": 2180},
+    "serve": {"registers": 128, "stack": 720, "shared": 8192, "KiB": 1160},
+    "bulk": {"registers": 128, "stack": 720, "shared": 8192, "KiB": 860},
+    "plain": {"registers": 128, "stack": 480, "shared": 8192, "KiB": 660},
+    "score": {"registers": 64, "stack": 32, "shared": 1024, "KiB": 320},
+    "settle": {"registers": 104, "stack": 0, "shared": 4096, "KiB": 64},
 }
 PATTERNS = {
     "registers": r"Used (\d+) registers",

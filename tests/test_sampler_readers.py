@@ -308,7 +308,7 @@ def test_overrides_of_bans():
 @pytest.mark.parametrize(
     "field",
     [
-        *({"suppress_tokens": "ab"}, {"begin_suppress_tokens": [1.5]}, {"eos_token_id": "</s>"}),
+        *({"suppress_tokens": "ab"}, {"begin_suppress_tokens": [1.5]}),
         *({"bad_words_ids": [1, 2]}, {"bad_words_ids": [["a"]]}, {"min_length": "3"}),
     ],
     ids=str,
@@ -370,7 +370,10 @@ def test_what_completions_cannot_take_from_a_config():
 
 def test_another_programs_stop_strings_do_not_stop_a_config_from_loading():
     config = {"eos_token_id": "</s>", "stop_tokens": ["</s>"], "skip": "never"}
-    with pytest.warns(UserWarning, match="stop_tokens=.*skip='never', which tokendraw does not"):
+    with (
+        pytest.warns(UserWarning, match="stop_tokens=.*skip='never', which tokendraw does not"),
+        pytest.warns(UserWarning, match="eos_token_id='</s>', which is ignored"),
+    ):
         sampler = Sampler.from_generation_config(config)
     assert sampler([0.0, 1.0]) == 1
     with pytest.raises(TypeError, match="stop_tokens"):

@@ -64,15 +64,6 @@ TD_INLINE bool td_settle_held(td_held &held, const td_plan *plan, uint32_t numbe
     return true;
 }
 
-/* Rows that are skipped early lie on one axis. */
-TD_NOINLINE void td_skip_in_warp(uint32_t number) {
-    const uint32_t index[TD_ROW_AXES] = {number, 0, 0};
-    if (td_lane() == 0 && (td_warp() == 0 || !td_is_wide(&td_my_plan))) {
-        td_put_skipped(&td_my_plan, index, 0, 1);
-        td_clear_fault(&td_my_plan, number);
-    }
-}
-
 TD_NOINLINE void td_settle_left_row(const td_grid &grid, uint32_t number) {
     td_summarise_row(grid, number);
     td_finish(&td_my_row);
@@ -94,9 +85,13 @@ static __global__ void __launch_bounds__(TD_MOST_THREADS)
     if (td_leads())
         left = 0;
     __syncthreads(); /* the plan is there */
-    if (number < plan.row_count && skipped)
-        td_skip_in_warp(number);
-    else if (number < plan.row_count && !td_settle_held(held, &plan, number, grid.count))
+    const bool exists = number < plan.row_count, leads = exists && td_warp() < rows;
+    /* No call here: synccheck takes one for divergence at the next barrier. */
+    if (skipped && leads && td_lane() == 0) {
+        td_put_skipped_draws(&plan, index, 0, 1);
+        td_clear_fault(&plan, number);
+    }
+    if (exists && !skipped && !td_settle_held(held, &plan, number, grid.count))
         td_atomic_or(&left, 1u << mine);
     __syncthreads(); /* all have tried */
     TD_EACH_BIT (i, left)
@@ -104,7 +99,7 @@ static __global__ void __launch_bounds__(TD_MOST_THREADS)
     if (!grid.has_texts)
         return;
     __syncthreads(); /* the results are written */
-    if (td_warp() < rows && number < plan.row_count)
+    if (leads)
         td_settle_text(&td_my_plan, number);
 }
 

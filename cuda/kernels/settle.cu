@@ -6,7 +6,13 @@
 #include "core/plan/settle.h"
 #include "core/plan/texts.h"
 
-static __global__ void td_settle(const __grid_constant__ td_plan plan) {
+static __global__ void td_settle(const __grid_constant__ td_grid grid,
+                                 const __grid_constant__ td_plan given) {
+    /* A parameter's first read is slow, and here there is time to spare before the wait. */
+    static __shared__ td_plan plan;
+    for (uint32_t i = threadIdx.x; i < grid.plan_vectors; i += TD_WARP)
+        ((uint4 *)&plan)[i] = ((const uint4 *)td_as_global(&given))[i];
+    __syncwarp(); /* it is whole */
     const uint32_t number = blockIdx.x * td_settled_together(&plan);
     td_await_previous();
     if (td_verifies(&plan)) {

@@ -111,9 +111,12 @@ def read(config: Any, overrides: dict[str, Any]) -> dict[str, Any]:
     """Sampler's arguments, and `first_banned` and `min_length` if the config has them."""
     stored = dict(_fields_of(config))
     try:
-        _ids(stored, "eos_token_id")
-    except TypeError:  # a Sampler draws without it, and a minimum length warns of the lack
-        del stored["eos_token_id"]
+        if stored.get("eos_token_id") is not None:
+            _ids(stored, "eos_token_id")
+    except TypeError:  # a Sampler draws without it
+        found = reprlib.repr(stored.pop("eos_token_id"))
+        if "eos_token_id" not in overrides:
+            warn(f"the config has eos_token_id={found}, which is ignored; pass token ids")
     settings, fields = _read(stored, overrides)
     counts_new_tokens = fields.get("min_new_tokens") and "min_tokens" not in overrides
     if counts_new_tokens and "min_tokens" in settings and settings.get("prompt_length") is None:

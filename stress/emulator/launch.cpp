@@ -32,7 +32,7 @@ static void run_grid(td_launch *launch) {
                      [&] { ((kernel *)functions[launch->kernel])(launch->grid, plan); });
     if (launch->settlers)
         emulate_grid(launch->settlers, 1, 32, 0,
-                     [&] { ((void (*)(td_plan))td_settle_kernel())(plan); });
+                     [&] { ((kernel *)td_settle_kernel())(launch->grid, plan); });
 }
 
 td_status td_host_workspace(const td_call *call, size_t *bytes) {

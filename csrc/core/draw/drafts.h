@@ -14,12 +14,15 @@
 #include "core/select/totals.h"
 #include "core/select/within.h"
 
-/* A member's own, for its span near the end of a narrower drafter's row. */
-TD_NOINLINE double td_sum_draft_items(const td_row *row, uint32_t g) {
+/* A member's share of the items of a narrower drafter's row, from a group on. */
+TD_NOINLINE double td_sum_draft_items(const td_row *row, uint32_t first_group) {
+    const td_stretch columns = td_sliced_columns(row);
+    const uint32_t start =
+        TD_MAX(TD_MAX(first_group * TD_GROUP, row->skew) - row->skew, columns.start);
+    const uint32_t end = (uint32_t)TD_MIN(columns.end, row->plan->draft_probs.length);
     double sum = 0;
-    TD_ROLLED
-    for (int j = 0; j < TD_SPAN; j++) {
-        const float prob = td_draft_prob(row, td_slot(g, j));
+    TD_SHARE (i, TD_MAX(end, start) - start) {
+        const float prob = td_draft_prob(row, start + i + row->skew);
         sum += prob >= 0 ? prob : INFINITY;
     }
     return sum;
@@ -28,13 +31,13 @@ TD_NOINLINE double td_sum_draft_items(const td_row *row, uint32_t g) {
 /* Sums the draft's probabilities into the row, and says whether they can be used. */
 TD_NOINLINE bool td_sum_draft_probs(td_row *row) {
     const uint32_t width = (uint32_t)TD_MIN(row->plan->draft_probs.length, row->count);
-    double total = 0;
+    /* A span's loads may reach into the next group, as far as the target's row does. */
+    const uint32_t safe =
+        width < row->count ? TD_MAX((width + row->skew) / TD_GROUP, 1) - 1 : UINT32_MAX;
+    double total = width < row->count ? td_sum_draft_items(row, safe) : 0;
     TD_EACH_SLICED (g, row) {
-        /* A span's loads may reach into the next group, as far as the target's row does. */
-        if (width < row->count && g + 2 > (width + row->skew) / TD_GROUP) {
-            total += g * TD_GROUP < width + row->skew ? td_sum_draft_items(row, g) : 0;
-            continue;
-        }
+        if (g >= safe)
+            break;
         const uint32_t later = g + TD_TURNS_AHEAD * td_members() / TD_PARTS;
         if (td_is_sliced(row, later) && td_column_of(row, later, 0) < width)
             td_expect(td_item(&row->draft_probs, td_column_of(row, later, 0)));

@@ -87,10 +87,12 @@ TD_NOINLINE void td_finish_skipped_row(const td_row *row) {
         td_fill_filtered(row, row->blank);
     if (td_team() > 0 || !td_is_first_share(row))
         return;
-    if (TD_ON(row, SCORE))
+    if (TD_ON(row, SCORE)) {
         td_score_nothing(row);
-    else
-        td_put_skipped(row->plan, row->index, td_member(), td_members());
+    } else {
+        td_put_skipped_draws(row->plan, row->index, td_member(), td_members());
+        td_put_skipped_top(row->plan, row->index, td_member(), td_members());
+    }
     if (td_leads())
         td_clear_fault(row->plan, row->number);
 }

@@ -7,40 +7,46 @@
 #include "core/plan/texts.h"
 
 /* The threads that call a td_settle_ function together: a warp, or one on the host. Each may call
- * the rest on its own. The vote also parts all their reads before it from their writes after. */
+ * the rest on its own. A vote has a bit for each. It also parts all their reads before it from
+ * their writes after. */
 #ifdef __CUDACC__
 #define TD_SETTLERS 32u
 #define td_settler() (threadIdx.x % TD_SETTLERS)
-#define td_settlers_vote(mine) (__syncwarp(), __ballot_sync(~0u, mine) != 0)
+#define td_settlers_vote(mine) (__syncwarp(), __ballot_sync(~0u, mine))
 #else
 #define TD_SETTLERS 1u
 #define td_settler() 0u
-#define td_settlers_vote(mine) (mine)
+#define td_settlers_vote(mine) ((uint32_t)(mine))
 #endif
 
 TD_HOST_DEVICE bool td_is_skipped(const td_plan *plan, const uint32_t *index) {
     return plan->features & TD_F(SKIP) && td_setting_of(plan, index, TD_SETTING_skip) > 0;
 }
 
-/* The results of a row that is skipped, but for a filtered row and scores. Threads share out the
- * lists. */
-TD_HOST_DEVICE void td_put_skipped(const td_plan *plan, const uint32_t *index, uint32_t first,
-                                   uint32_t step) {
+/* The results of a row that is skipped, but for a filtered row and scores, in two parts. Threads
+ * share out each. */
+
+TD_HOST_DEVICE void td_put_skipped_draws(const td_plan *plan, const uint32_t *index, uint32_t first,
+                                         uint32_t step) {
     TD_ROLLED
     for (uint32_t i = first; i < plan->tokens.length; i += step) {
         td_store_item(&plan->tokens, index, i, -1);
         if (plan->logprob.length)
             td_store_item(&plan->logprob, index, i, 0);
     }
+    if (first == 0 && plan->support.length)
+        td_store_item(&plan->support, index, 0, 0);
+    if (first == 0 && plan->entropy.length)
+        td_store_item(&plan->entropy, index, 0, 0);
+}
+
+TD_HOST_DEVICE void td_put_skipped_top(const td_plan *plan, const uint32_t *index, uint32_t first,
+                                       uint32_t step) {
     TD_ROLLED
     for (uint32_t i = first; i < plan->top_ids.length; i += step) {
         td_store_item(&plan->top_ids, index, i, -1);
         td_store_item(&plan->top_logprobs, index, i, td_float_bits(-INFINITY));
     }
-    if (first == 0 && plan->support.length)
-        td_store_item(&plan->support, index, 0, 0);
-    if (first == 0 && plan->entropy.length)
-        td_store_item(&plan->entropy, index, 0, 0);
 }
 
 TD_HOST_DEVICE void td_clear_fault(const td_plan *plan, uint32_t number) {
@@ -91,15 +97,19 @@ TD_INLINE bool td_settle_sequence(const td_plan *plan, uint32_t number, bool app
     if (td_has_texts(plan))
         text = td_open_text(plan, number / plan->rows[0]);
     bool good = true, stopped = false;
-    for (bool accepted = true; accepted && !stopped && reached < text.room; reached++) {
-        index[0] = reached;
+    const uint32_t most = TD_MIN(text.room, plan->rows[0]);
+    for (uint32_t first = 0; first < most && !reached;
+         first += TD_SETTLERS) { /* a position for each */
+        index[0] = TD_MIN(first + td_settler(), most - 1);
         const int64_t token = td_load_item(&plan->tokens, index, 0);
-        good = token >= 0;
-        accepted = td_accepted(plan, index);
-        stopped = td_settlers_vote(
-            good && td_stops(plan, index, text, reached, token, td_settler(), TD_SETTLERS));
+        const bool accepted = td_accepted(plan, index);
+        const bool stops = token >= 0 && td_stops(plan, index, text, index[0], token, 0, 1);
+        const uint32_t ends = td_settlers_vote(!accepted || stops || index[0] == most - 1),
+                       end = ends & -ends;
+        good = !(td_settlers_vote(token < 0) & end);
+        stopped = td_settlers_vote(stops) & end;
+        reached = ends ? first + td_count_ones(end - 1) + 1 : 0;
     }
-    (void)td_settlers_vote(true);
     const uint32_t count = good ? reached : 0;
     if (td_settler() == 0) {
         td_store_item(&plan->emitted, index, 0, count);
@@ -110,13 +120,15 @@ TD_INLINE bool td_settle_sequence(const td_plan *plan, uint32_t number, bool app
     }
     for (index[0] = td_settler(); appends && index[0] < count; index[0] += TD_SETTLERS)
         td_append(plan, index, text, index[0], td_read_drawn(plan, index));
-    for (index[0] = count; index[0] < plan->rows[0]; index[0]++) {
-        td_put_skipped(plan, index, td_settler(), TD_SETTLERS);
-        if (td_settler() == 0 && appends)
+    for (index[0] = count + td_settler(); index[0] < plan->rows[0]; index[0] += TD_SETTLERS) {
+        td_put_skipped_draws(plan, index, 0, 1);
+        if (appends)
             td_store_item(&plan->tokens, index, 0, plan->texts.pad_token);
-        if (td_settler() == 0 && index[0] >= reached)
+        if (index[0] >= reached)
             td_clear_fault(plan, number + index[0]);
     }
+    for (index[0] = count; plan->top_ids.length && index[0] < plan->rows[0]; index[0]++)
+        td_put_skipped_top(plan, index, td_settler(), TD_SETTLERS);
     return good;
 }
 
