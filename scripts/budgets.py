@@ -18,7 +18,7 @@ BUDGETS = {
     "bulk": {"registers": 128, "stack": 720, "shared": 8192, "KiB": 860},
     "plain": {"registers": 128, "stack": 480, "shared": 8192, "KiB": 660},
     "score": {"registers": 64, "stack": 32, "shared": 1024, "KiB": 320},
-    "settle": {"registers": 104, "stack": 0, "shared": 4096, "KiB": 64},
+    "settle": {"registers": 104, "stack": 0, "shared": 4096, "KiB": 72},
 }
 PATTERNS = {
     "registers": r"Used (\d+) registers",

@@ -49,8 +49,7 @@ TD_INLINE bool td_finish(td_row *row) {
         td_finish_bad_row(row, max);
         return false;
     }
-    if (TD_ON(row, SCORE)) {
-        td_score_row(row, max);
+    if (TD_ON(row, SCORE) && (max = td_start_scores(row, max)) > FLT_MAX) {
         td_close(row->plan, row);
         return true;
     }
@@ -65,6 +64,8 @@ TD_INLINE bool td_finish(td_row *row) {
     td_rank drawn = TD_NO_RANK;
     if (TD_ON(row, FILTERED)) {
         td_report_filtered(row, filtered.kept, scale);
+    } else if (TD_ON(row, SCORE)) {
+        td_end_scores(row, filtered.kept);
     } else if (TD_ON(row, DRAFT_PROBS)) {
         drawn = td_accept_or_redraw(row, filtered.kept, scale);
         filtered.kept = td_is_listed(filtered.kept) ? filtered.kept : td_unlisted(filtered.kept);
@@ -75,7 +76,7 @@ TD_INLINE bool td_finish(td_row *row) {
             td_time_torch_groups(row);
         drawn = td_draw(row, &filtered, scale);
     }
-    if (td_has(row, TD_LOGPROBS))
+    if (td_has(row, TD_LOGPROBS) && !TD_ON(row, SCORE))
         td_report(row, filtered.kept, max, drawn);
     td_close(row->plan, row);
     return true;

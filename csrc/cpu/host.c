@@ -78,7 +78,7 @@ static bool run_in_parallel(const td_call *call, host_job *job, td_float_mode *c
 static bool settle_sequences(const td_plan *plan, bool appends) {
     bool good = true;
     for (uint32_t number = 0; number < plan->row_count; number += plan->rows[0])
-        good &= td_settle_sequence(plan, number, appends);
+        good &= td_settle_sequence(plan, number, appends, false);
     if (!good && plan->any_bad)
         __atomic_store_n(plan->any_bad, 1, __ATOMIC_RELAXED);
     return good;

@@ -14,10 +14,14 @@ static __global__ void td_settle(const __grid_constant__ td_grid grid,
         ((uint4 *)&plan)[i] = ((const uint4 *)td_as_global(&given))[i];
     __syncwarp(); /* it is whole */
     const uint32_t number = blockIdx.x * td_settled_together(&plan);
+    const bool bare = td_is_bare(&plan);
     td_await_previous();
     if (td_verifies(&plan)) {
-        if (!td_settle_sequence(&plan, number, td_has_texts(&plan)) && plan.any_bad &&
-            td_settler() == 0)
+        /* Its instructions are cold, so each that it jumps over may cost a fetch. */
+        const bool good = __builtin_expect(bare, 1)
+                              ? td_settle_sequence(&plan, number, false, true)
+                              : td_settle_sequence(&plan, number, td_has_texts(&plan), false);
+        if (!good && plan.any_bad && td_settler() == 0)
             *(volatile int32_t *)plan.any_bad = 1;
     } else if (td_settler() == 0) {
         td_only_stops(&plan) ? td_stop_if_marked(&plan, number)

@@ -100,9 +100,4 @@ TD_INLINE td_filtered td_filter(td_row *row, td_kept kept, td_scale scale) {
     return filtered;
 }
 
-/* For a row that defers no cut, and whose kept set is all of its candidates so far. */
-TD_NOINLINE td_kept td_filter_apart(td_row *row, td_kept kept) {
-    return td_filter(row, kept, td_filter_scale(row, kept.max)).kept;
-}
-
 #endif

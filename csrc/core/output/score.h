@@ -3,7 +3,7 @@
 #define TD_CORE_OUTPUT_SCORE_H
 
 #include "core/edits/history.h"
-#include "core/filters/chain.h"
+#include "core/edits/patches.h"
 #include "core/output/gradient.h"
 #include "core/output/logprobs.h"
 #include "core/output/scored.h"
@@ -69,25 +69,33 @@ TD_INLINE td_totals td_with_one_more(td_totals totals, double gap) {
     return gap > 0 ? above : below;
 }
 
-/* For a good row whose best value is `max`. */
-TD_NOINLINE void td_score_row(td_row *row, float max) {
-    const td_plan *plan = row->plan;
-    td_kept kept = td_candidates(row, max);
+/* Before the filters, for a good row whose best value is `max`. Returns that of the values which
+ * are scored. If that is +inf, they have no softmax, and the results are written. */
+TD_NOINLINE float td_start_scores(td_row *row, float max) {
     if (TD_ON(row, RAW_LOGPROBS))
-        kept = td_widen(row, kept, max);
-    if (kept.max > FLT_MAX) {
+        max = td_widen(row, td_candidates(row, max), max).max;
+    if (max > FLT_MAX) {
         td_score_nothing(row);
-        return;
+        return max;
     }
-    td_membership members = {td_columns_of_ids(row), 0, TD_NO_RANK};
-    td_put_ranks(row, members.columns);
-
+    const td_table columns = td_columns_of_ids(row);
+    td_put_ranks(row, columns);
     /* A filter that drops the best tokens hides them from later reads. */
-    const bool keeps = plan->keep_given && td_has(row, TD_FILTERS);
-    const td_rank given = keeps ? td_rank_of_scored(row, members.columns, 0) : TD_NO_RANK;
-    if (td_has(row, TD_F(GREEDY) | TD_FILTERS))
-        kept = td_filter_apart(row, kept);
-    members.lo = kept.range.lo;
+    const bool keeps = row->plan->keep_given && td_has(row, TD_FILTERS);
+    const td_rank given = keeps ? td_rank_of_scored(row, columns, 0) : TD_NO_RANK;
+    if (td_leads())
+        row->given = given;
+    td_team_sync();
+    return max;
+}
+
+/* After them. */
+TD_NOINLINE void td_end_scores(td_row *row, td_kept kept) {
+    const td_plan *plan = row->plan;
+    const td_rank given = row->given;
+    td_membership members = {{NULL, 0}, kept.range.lo, TD_NO_RANK};
+    if (TD_ON(row, IDS))
+        members.columns = td_table_of_ids(row);
     td_scale scale = td_report_scale(row, kept.max);
     td_totals totals = row->tallied ? row->tally : td_kept_totals(row, kept, scale);
     if (given != TD_NO_RANK && td_rank_of_scored(row, members.columns, 0) < members.lo) {

@@ -88,13 +88,20 @@ TD_HOST_DEVICE bool td_accepted(const td_plan *plan, const uint32_t *index) {
     return (token >= 0) & (token == td_draft_at(plan, index));
 }
 
+/* Whether a sequence has only its tokens, and only a rejection ends it. */
+TD_HOST_DEVICE bool td_is_bare(const td_plan *plan) {
+    return !(plan->features & (TD_F(SKIP) | TD_LOGPROBS)) && !td_has_texts(plan) &&
+           !plan->stop_tokens.length;
+}
+
 /* Ends the sequence whose first row has this number. False if it reached a bad row. Its text is
- * left alone unless it `appends`, and then it may be settled again. */
-TD_INLINE bool td_settle_sequence(const td_plan *plan, uint32_t number, bool appends) {
+ * left alone unless it `appends`, and then it may be settled again. A caller who
+ * knows it to be `bare` gets shorter code. */
+TD_INLINE bool td_settle_sequence(const td_plan *plan, uint32_t number, bool appends, bool bare) {
     uint32_t index[TD_ROW_AXES], reached = 0;
     td_row_index(plan, number, index);
-    td_text text = {0, 0, 0, td_is_skipped(plan, index) ? 0 : UINT32_MAX};
-    if (td_has_texts(plan))
+    td_text text = {0, 0, 0, !bare && td_is_skipped(plan, index) ? 0 : UINT32_MAX};
+    if (!bare && td_has_texts(plan))
         text = td_open_text(plan, number / plan->rows[0]);
     bool good = true, stopped = false;
     const uint32_t most = TD_MIN(text.room, plan->rows[0]);
@@ -103,7 +110,8 @@ TD_INLINE bool td_settle_sequence(const td_plan *plan, uint32_t number, bool app
         index[0] = TD_MIN(first + td_settler(), most - 1);
         const int64_t token = td_load_item(&plan->tokens, index, 0);
         const bool accepted = td_accepted(plan, index);
-        const bool stops = token >= 0 && td_stops(plan, index, text, index[0], token, 0, 1);
+        const bool stops =
+            !bare && token >= 0 && td_stops(plan, index, text, index[0], token, 0, 1);
         const uint32_t ends = td_settlers_vote(!accepted || stops || index[0] == most - 1),
                        end = ends & -ends;
         good = !(td_settlers_vote(token < 0) & end);
@@ -121,13 +129,13 @@ TD_INLINE bool td_settle_sequence(const td_plan *plan, uint32_t number, bool app
     for (index[0] = td_settler(); appends && index[0] < count; index[0] += TD_SETTLERS)
         td_append(plan, index, text, index[0], td_read_drawn(plan, index));
     for (index[0] = count + td_settler(); index[0] < plan->rows[0]; index[0] += TD_SETTLERS) {
-        td_put_skipped_draws(plan, index, 0, 1);
-        if (appends)
-            td_store_item(&plan->tokens, index, 0, plan->texts.pad_token);
+        if (!bare)
+            td_put_skipped_draws(plan, index, 0, 1);
+        td_store_item(&plan->tokens, index, 0, appends ? plan->texts.pad_token : -1);
         if (index[0] >= reached)
             td_clear_fault(plan, number + index[0]);
     }
-    for (index[0] = count; plan->top_ids.length && index[0] < plan->rows[0]; index[0]++)
+    for (index[0] = count; !bare && plan->top_ids.length && index[0] < plan->rows[0]; index[0]++)
         td_put_skipped_top(plan, index, td_settler(), TD_SETTLERS);
     return good;
 }

@@ -86,7 +86,10 @@ typedef struct td_row {
     td_totals tally;
     float tally_max;
     td_torch_row torch;
-    int64_t draft;
+    union {
+        int64_t draft;
+        td_rank given; /* the scored token's, where keep_given may add it */
+    };
     union {
         double draft_total; /* of draft_probs */
         float guessed[2];   /* without them: bounds on td_guess_nucleus's total, or 0 until known */
