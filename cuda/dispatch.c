@@ -131,8 +131,8 @@ static td_kernel choose_kernel(const td_plan *plan, uint32_t crew) {
 }
 
 static uint32_t widest_crew(const td_device *device, const td_plan *plan) {
-    /* A list longer than the shortlist is sorted where it is written, by one team. A trainer
-     * has rows enough. */
+    /* A list longer than the shortlist is sorted where it is written, by one team. Scoring
+     * takes one too, since a trainer has rows enough. */
     if (plan->trial.forced & TD_FORCE_NO_CLUSTERS || plan->top_ids.length > plan->list_size ||
         plan->features & TD_F(SCORE))
         return 1;

@@ -95,8 +95,8 @@ TD_HOST_DEVICE bool td_is_bare(const td_plan *plan) {
 }
 
 /* Ends the sequence whose first row has this number. False if it reached a bad row. Its text is
- * left alone unless it `appends`, and then it may be settled again. A caller who
- * knows it to be `bare` gets shorter code. */
+ * left alone unless it `appends`, and then it may be settled again. A caller who knows it to be
+ * `bare` gets shorter code. */
 TD_INLINE bool td_settle_sequence(const td_plan *plan, uint32_t number, bool appends, bool bare) {
     uint32_t index[TD_ROW_AXES], reached = 0;
     td_row_index(plan, number, index);
@@ -105,8 +105,8 @@ TD_INLINE bool td_settle_sequence(const td_plan *plan, uint32_t number, bool app
         text = td_open_text(plan, number / plan->rows[0]);
     bool good = true, stopped = false;
     const uint32_t most = TD_MIN(text.room, plan->rows[0]);
-    for (uint32_t first = 0; first < most && !reached;
-         first += TD_SETTLERS) { /* a position for each */
+    /* Each thread looks at a position, and the first that ends the sequence counts. */
+    for (uint32_t first = 0; first < most && !reached; first += TD_SETTLERS) {
         index[0] = TD_MIN(first + td_settler(), most - 1);
         const int64_t token = td_load_item(&plan->tokens, index, 0);
         const bool accepted = td_accepted(plan, index);
